@@ -1,0 +1,1 @@
+//! Internal to Farwarp: workloads, their native twins and micro-benchmarks.

@@ -1,0 +1,1 @@
+//! Use a GPU on another machine as if it were local.

@@ -1,0 +1,1 @@
+//! Serves a GPU to Farwarp clients over WebSocket.

@@ -1,0 +1,1 @@
+//! Puts a simulated link between a program and its Farwarp GPU.

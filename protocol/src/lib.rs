@@ -1,0 +1,1 @@
+//! Internal to Farwarp: wire types, limits and sequencing.

@@ -1,0 +1,1 @@
+//! Internal to Farwarp: runs PTX on the CPU.

@@ -1,0 +1,1 @@
+//! Internal to Farwarp: starts real gateways for tests.

@@ -1,0 +1,1 @@
+//! Internal to Farwarp: a resumable message channel over WebSocket.
