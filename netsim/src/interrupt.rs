@@ -1,0 +1,42 @@
+//! Ctrl-C, as a request to wind up.
+
+use std::io;
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+static RECEIVED: AtomicI32 = AtomicI32::new(0);
+
+/// Catches SIGINT and SIGTERM. The first makes [`requested`] true and runs `wind_up` on a thread
+/// of its own; a second ends the process at once.
+pub fn watch(wind_up: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    std::thread::Builder::new()
+        .name("interrupt".into())
+        .spawn(move || {
+            let mut signals = signals.forever();
+            if let Some(signal) = signals.next() {
+                RECEIVED.store(signal, Ordering::SeqCst);
+                std::thread::spawn(wind_up);
+            }
+            if let Some(signal) = signals.next() {
+                signal_hook::low_level::exit(128 + signal);
+            }
+        })?;
+    Ok(())
+}
+
+/// Whether the user has asked to stop.
+pub fn requested() -> bool {
+    RECEIVED.load(Ordering::SeqCst) != 0
+}
+
+/// The status that a shell expects: 130 after Ctrl-C, 143 after SIGTERM, otherwise success.
+pub fn exit_code() -> ExitCode {
+    match RECEIVED.load(Ordering::SeqCst) {
+        0 => ExitCode::SUCCESS,
+        signal => ExitCode::from(128 + signal as u8),
+    }
+}
