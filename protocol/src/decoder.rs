@@ -1,0 +1,101 @@
+//! Reads commands, expanding back-references one command at a time.
+
+use crate::WireError;
+use crate::command::{Command, PATCH, REPEAT};
+use crate::history::History;
+use crate::limits::REPEAT_COMMANDS;
+use crate::record::{Record, Scratch, take_bytes, take_varint};
+
+/// The gateway's half of the command stream.
+#[derive(Default)]
+pub struct Decoder {
+    scratch: Scratch,
+    history: History,
+    /// The record that the latest back-reference stands for.
+    expanded: Vec<u8>,
+    distance: u32,
+    repeats_left: u32,
+}
+
+impl Decoder {
+    /// The next command of a message and its tail, or `None` at the message's end.
+    /// `body` moves past what was read.
+    pub fn next<'a, 'body: 'a>(
+        &'a mut self,
+        body: &mut &'body [u8],
+    ) -> Result<Option<(Command, &'a [u8])>, WireError> {
+        let record = if self.repeats_left > 0 {
+            self.repeats_left -= 1;
+            self.recall()?;
+            &self.expanded
+        } else if body.is_empty() {
+            return Ok(None);
+        } else {
+            let whole = *body;
+            match take_varint(body)? {
+                kind @ (REPEAT | PATCH) => {
+                    self.distance = take_varint(body)?;
+                    self.recall()?;
+                    if kind == REPEAT {
+                        self.repeats_left = repeat_count(body)? - 1;
+                    } else {
+                        apply_edits(&mut self.expanded, body)?;
+                    }
+                    &self.expanded
+                }
+                _ => {
+                    *body = whole;
+                    Record::take(body)?;
+                    &whole[..whole.len() - body.len()]
+                }
+            }
+        };
+
+        self.history.push(record);
+        let mut rest = record;
+        let record = Record::take(&mut rest)?;
+        if !rest.is_empty() || matches!(record.kind, REPEAT | PATCH) {
+            return Err(WireError::BadPatch);
+        }
+        Ok(Some((
+            Command::decode(&record, &mut self.scratch)?,
+            record.tail,
+        )))
+    }
+
+    fn recall(&mut self) -> Result<(), WireError> {
+        let earlier = self
+            .history
+            .get(self.distance as usize)
+            .ok_or(WireError::BeyondHistory {
+                distance: self.distance,
+                held: self.history.len(),
+            })?;
+        self.expanded.clear();
+        self.expanded.extend_from_slice(earlier);
+        Ok(())
+    }
+}
+
+fn repeat_count(body: &mut &[u8]) -> Result<u32, WireError> {
+    match take_varint(body)? {
+        count @ 1..=REPEAT_COMMANDS => Ok(count),
+        count => Err(WireError::RepeatCount(count)),
+    }
+}
+
+fn apply_edits(mut record: &mut [u8], body: &mut &[u8]) -> Result<(), WireError> {
+    loop {
+        let len = take_varint(body)?;
+        if len == 0 {
+            return Ok(());
+        }
+        record
+            .split_off_mut(..take_varint(body)? as usize)
+            .ok_or(WireError::BadPatch)?;
+        let edited = record
+            .split_off_mut(..len as usize)
+            .ok_or(WireError::BadPatch)?;
+        edited.copy_from_slice(take_bytes(body, len)?);
+    }
+}
