@@ -1,1 +1,4 @@
 //! Serves a GPU to Farwarp clients over WebSocket.
+
+pub mod device;
+pub mod session;
