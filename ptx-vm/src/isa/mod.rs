@@ -18,18 +18,18 @@ macro_rules! vector {
 
 /// Evaluates an expression with `$T` as the Rust type for an integer type of 16 bits or more.
 macro_rules! for_integer {
-    (type $T:ident = $rust:ty; $body:expr) => {{
+    ($T:ident = $rust:ty, $body:expr) => {{
         type $T = $rust;
         $body
     }};
     ($ty:expr, $T:ident => $body:expr) => {
         match ($ty.bits(), $ty.is_signed()) {
-            (16, false) => for_integer!(type $T = u16;, $body),
-            (16, true) => for_integer!(type $T = i16;, $body),
-            (32, false) => for_integer!(type $T = u32;, $body),
-            (32, true) => for_integer!(type $T = i32;, $body),
-            (_, false) => for_integer!(type $T = u64;, $body),
-            (_, true) => for_integer!(type $T = i64;, $body),
+            (16, false) => for_integer!($T = u16, $body),
+            (16, true) => for_integer!($T = i16, $body),
+            (32, false) => for_integer!($T = u32, $body),
+            (32, true) => for_integer!($T = i32, $body),
+            (_, false) => for_integer!($T = u64, $body),
+            (_, true) => for_integer!($T = i64, $body),
         }
     };
 }
