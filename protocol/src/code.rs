@@ -6,6 +6,12 @@ use rkyv::{Archive, Deserialize, Serialize};
 #[derive(Archive, Serialize, Deserialize, Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Code(pub u16);
 
+impl Code {
+    pub fn ends_session(self) -> bool {
+        (100..200).contains(&self.0)
+    }
+}
+
 macro_rules! codes {
     ($($(#[$doc:meta])* $constant:ident = $number:literal $name:literal;)*) => {
         impl Code {

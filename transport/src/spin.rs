@@ -1,0 +1,45 @@
+use std::sync::LazyLock;
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// A session keeps four threads awake, so only a machine with cores to spare spins for long.
+/// 3 ms covers a step of a thousand short launches; waking from sleep costs tens of microseconds.
+static LIMIT: LazyLock<Duration> =
+    LazyLock::new(
+        || match thread::available_parallelism().map_or(1, usize::from) {
+            ..4 => Duration::ZERO,
+            4..8 => Duration::from_micros(200),
+            8.. => Duration::from_millis(3),
+        },
+    );
+
+/// A short, bounded busy wait, to try before sleeping.
+#[derive(Debug, Clone, Copy)]
+pub struct Spin {
+    until: Instant,
+}
+
+impl Spin {
+    /// Beyond this round trip, the time that a wake-up takes no longer matters.
+    pub const WORTHWHILE_ROUND_TRIP: Duration = Duration::from_millis(1);
+
+    pub fn start() -> Self {
+        Self::since(Instant::now())
+    }
+
+    pub fn since(start: Instant) -> Self {
+        Self {
+            until: start + *LIMIT,
+        }
+    }
+
+    /// Pauses for an instant and returns true, or returns false once it is time to sleep.
+    pub fn again(&self) -> bool {
+        let again = Instant::now() < self.until;
+        if again {
+            // Not a pure spin: the thread that we wait for may need this very core.
+            thread::yield_now();
+        }
+        again
+    }
+}
