@@ -15,6 +15,8 @@
 mod args;
 mod config;
 mod meter;
+#[cfg_attr(not(target_os = "linux"), path = "packet/unsupported.rs")]
+mod packet;
 mod path;
 mod stream;
 mod wait;
@@ -39,6 +41,7 @@ pub struct Link {
     local_addr: SocketAddr,
     meter: Arc<Meter>,
     entrance: Proxy,
+    _tunnel: Option<packet::Tunnel>,
 }
 
 impl Link {
@@ -127,16 +130,22 @@ impl LinkBuilder {
             let message = format!("the upstream `{upstream}` is the link's own address");
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
-        if self.config.packets {
-            return Err(io::Error::other("this build has no packet mode"));
-        }
         let meter = Arc::new(Meter::new(self.record));
         let dial = Box::new(move || dial(&addresses));
-        let shared = Shared::new(self.config, dial, self.on_unreachable, meter.clone());
+        let (tunnel, shared) = if self.config.packets {
+            let (tunnel, shared) = packet::open(&self.config, dial, self.on_unreachable, &meter)?;
+            (Some(tunnel), shared)
+        } else {
+            (
+                None,
+                Shared::new(self.config, dial, self.on_unreachable, meter.clone()),
+            )
+        };
         Ok(Link {
             local_addr,
             meter,
             entrance: Proxy::start(listener, shared)?,
+            _tunnel: tunnel,
         })
     }
 }

@@ -33,6 +33,12 @@ impl Wire {
         }
     }
 
+    /// How long something offered at `now` would have to queue.
+    #[cfg(target_os = "linux")]
+    pub fn backlog(&self, now: Instant) -> Duration {
+        self.free_at - now
+    }
+
     /// Queues `bytes` offered at `offered`, and returns when the last of them has left.
     pub fn send(&mut self, offered: Instant, bytes: usize) -> Instant {
         let Some(rate) = self.bits_per_second else {

@@ -10,6 +10,9 @@ use parking_lot::{Condvar, Mutex};
 /// A sleep overshoots by about 100 µs, so an exact wait spins for its last stretch.
 const SPIN: Duration = Duration::from_micros(200);
 
+/// Arrivals this close together make a stream, which is not worth spinning for.
+const DENSE: Duration = Duration::from_millis(2);
+
 /// The wait was called off.
 #[derive(Debug)]
 pub(super) struct Stopped;
@@ -58,8 +61,16 @@ impl Stop {
         self.check()
     }
 
-    /// Returns within microseconds of `deadline`, and never before it.
-    pub fn sleep_exactly_until(&self, deadline: Instant) -> Result<(), Stopped> {
+    /// Returns within microseconds of `deadline`, and never before it. If the `next` arrival is
+    /// close behind, it hides this one's lateness, and a plain sleep does.
+    pub fn sleep_until_arrival(
+        &self,
+        deadline: Instant,
+        next: Option<Instant>,
+    ) -> Result<(), Stopped> {
+        if next.is_some_and(|next| (deadline + SPIN..deadline + DENSE).contains(&next)) {
+            return self.sleep_until(deadline);
+        }
         self.sleep_until(deadline.checked_sub(SPIN).unwrap_or(deadline))?;
         while Instant::now() < deadline {
             std::hint::spin_loop();

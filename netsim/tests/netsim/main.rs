@@ -1,5 +1,7 @@
 //! netsim through real sockets and processes. Times are only ever checked for not being early.
 
 mod link;
+#[cfg(target_os = "linux")]
+mod packets;
 mod proxy;
 mod support;

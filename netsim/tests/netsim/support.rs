@@ -90,3 +90,11 @@ pub fn random_bytes(length: usize) -> Vec<u8> {
     Xoshiro256PlusPlus::seed_from_u64(length as u64).fill_bytes(&mut bytes);
     bytes
 }
+
+/// Says that a test cannot run here, or fails where everything must.
+pub fn skip(reason: &str) {
+    let required = std::env::var_os("FARWARP_TEST_REQUIRE_ALL").is_some_and(|value| value == "1");
+    assert!(!required, "{reason}");
+    // Written directly, as the harness hides what a passing test prints.
+    _ = writeln!(std::io::stderr(), "skipped: {reason}");
+}

@@ -175,14 +175,8 @@ impl<'a> Lane<'a> {
         sharpen_timers();
         loop {
             let (arrival, cargo) = self.next_cargo()?;
-            // In a dense stream the next chunk hides this one's lateness, so spinning buys nothing.
             let next = self.queue.lock().travelling.front().map(|next| next.0);
-            if next.is_some_and(|next| next > arrival && next < arrival + Duration::from_millis(2))
-            {
-                self.stop.sleep_until(arrival)?;
-            } else {
-                self.stop.sleep_exactly_until(arrival)?;
-            }
+            self.stop.sleep_until_arrival(arrival, next)?;
             let bytes = match cargo {
                 Cargo::Bytes(bytes) => bytes,
                 Cargo::Close => {

@@ -47,6 +47,14 @@ impl Shared {
         }
     }
 
+    #[cfg(target_os = "linux")]
+    pub fn into_relay(self) -> Self {
+        Self {
+            is_relay: true,
+            ..self
+        }
+    }
+
     fn cut(&self, connection: &Stop) -> bool {
         // Counted first, so that whoever sees the reset also sees the count.
         let was_open = connection.check().is_ok();
