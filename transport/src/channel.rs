@@ -185,7 +185,9 @@ impl Channel {
             self.last_active = now;
             return Some(Event::Woken);
         }
-        deadline.filter(|&deadline| now >= deadline).map(|_| Event::TimedOut)
+        deadline
+            .filter(|&deadline| now >= deadline)
+            .map(|_| Event::TimedOut)
     }
 
     /// One write and one read. Returns whether either got anywhere.

@@ -3,6 +3,7 @@
 //! The session validates every id, range, count and argument size before it calls a device, and
 //! calls it from one thread only. A device reports just what could not be foreseen.
 
+pub mod cuda;
 mod error;
 mod work;
 
@@ -17,12 +18,16 @@ pub use work::{GraphSpec, Kernel, Launch, Loop, Node, Param, Params, Shape, Step
 /// of it by offset; the session leaves that part alone until the stream has passed the copy.
 pub const STAGING_BYTES: usize = 16 << 20;
 
+/// How many of one graph's matrix products may run at the same time.
+pub const GEMM_LANES: usize = 4;
+
 /// The `CUdevice_attribute`s that launches are checked against. Every device reports them.
 pub mod attribute {
     pub const MAX_THREADS_PER_BLOCK: u32 = 1;
     pub const MAX_BLOCK_DIM: [u32; 3] = [2, 3, 4];
     pub const MAX_GRID_DIM: [u32; 3] = [5, 6, 7];
     pub const MULTIPROCESSOR_COUNT: u32 = 16;
+    pub const MAX_THREADS_PER_MULTIPROCESSOR: u32 = 39;
     pub const COMPUTE_CAPABILITY_MAJOR: u32 = 75;
     pub const COMPUTE_CAPABILITY_MINOR: u32 = 76;
     pub const MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: u32 = 97;
@@ -32,6 +37,7 @@ pub mod attribute {
 pub mod function_attribute {
     pub const MAX_THREADS_PER_BLOCK: usize = 0;
     pub const SHARED_SIZE_BYTES: usize = 1;
+    pub const LOCAL_SIZE_BYTES: usize = 3;
     pub const MAX_DYNAMIC_SHARED_SIZE_BYTES: usize = 8;
     pub const PREFERRED_SHARED_MEMORY_CARVEOUT: usize = 9;
     /// Every kernel reports the attributes below this number.
@@ -52,6 +58,8 @@ pub struct Loaded<D: Device> {
     pub kernels: Vec<Kernel<D::Function>>,
     /// As many as the device can list. [`Device::global`] finds the rest.
     pub globals: Vec<Global>,
+    /// The device memory that its variables take.
+    pub device_bytes: u64,
 }
 
 /// A GPU, or the CPU standing in for one.
@@ -66,6 +74,9 @@ pub trait Device: Sized {
     type Function;
     /// Launches of one graph never overlap.
     type Graph;
+
+    /// The device memory that a stream, or one lane of a graph, needs for its matrix products.
+    const GEMM_WORKSPACE_BYTES: u64 = 0;
 
     fn facts(&self) -> &DeviceFacts;
 
@@ -155,4 +166,9 @@ pub trait Device: Sized {
     /// Takes the `printf` and `assert` text of work that [`is_done`](Self::is_done) has shown to
     /// be finished or faulted. Cheap when there is none.
     fn take_output(&mut self) -> Vec<u8>;
+
+    /// Takes what is left of that text after a fault.
+    fn take_last_output(&mut self) -> Vec<u8> {
+        self.take_output()
+    }
 }

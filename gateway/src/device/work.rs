@@ -79,6 +79,18 @@ pub struct GraphSpec<F> {
     pub nodes: Vec<Node<F>>,
 }
 
+impl<F> GraphSpec<F> {
+    /// How many matrix products it holds, those of its children and loops included.
+    pub fn gemms(&self) -> usize {
+        let of_node = |node: &Node<F>| match &node.step {
+            Step::Work(Work::Gemm(_)) => 1,
+            Step::Child(inner) | Step::Loop(inner, _) => inner.gemms(),
+            Step::Launch(_) | Step::Work(_) => 0,
+        };
+        self.nodes.iter().map(of_node).sum()
+    }
+}
+
 impl<F> Clone for GraphSpec<F> {
     fn clone(&self) -> Self {
         Self {
