@@ -3,6 +3,7 @@
 //! The session validates every id, range, count and argument size before it calls a device, and
 //! calls it from one thread only. A device reports just what could not be foreseen.
 
+pub mod cpu;
 pub mod cuda;
 mod error;
 mod work;
