@@ -112,9 +112,9 @@ fn check(status: cublasStatus_t) -> DeviceResult<()> {
         _ => (Code::DRIVER, "it failed"),
     };
     // cuBLAS hides an earlier kernel's fault behind a status of its own.
-    // SAFETY: the call takes no pointer.
-    if let Err(fault) =
-        super::driver::check(unsafe { cudarc::driver::sys::cuStreamQuery(ptr::null_mut()) })
+    // SAFETY: the null stream always exists.
+    let context = unsafe { cudarc::driver::sys::cuStreamQuery(ptr::null_mut()) };
+    if let Err(fault) = super::driver::check(context)
         && fault.is_fault()
     {
         return Err(fault);
