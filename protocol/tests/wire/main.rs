@@ -1,0 +1,2 @@
+mod back_references;
+mod golden;
