@@ -35,6 +35,17 @@ pub(crate) struct Mode {
     pub relu: bool,
     /// A small literal that is folded into the instruction, such as a shift count.
     pub immediate: u8,
+    pub fusion: Fusion,
+}
+
+/// The part that an instruction may play in a fused multiply-add.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub(crate) enum Fusion {
+    #[default]
+    Never,
+    Product,
+    Sum,
+    Difference,
 }
 
 #[derive(Clone, Copy)]

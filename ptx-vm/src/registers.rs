@@ -48,7 +48,7 @@ pub(crate) fn lanes_where(test: impl Fn(usize) -> bool) -> Mask {
 }
 
 /// Where an operand lives: a row of the current call's registers, or of the module's literals.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Slot(u32);
 
 impl Slot {

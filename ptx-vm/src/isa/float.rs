@@ -6,7 +6,7 @@
 use rustc_apfloat::{Float, ieee::Double};
 
 use super::decoder::{Decoded, Decoder, unsupported_form};
-use crate::code::{Mode, Op, ScalarFn};
+use crate::code::{Fusion, Mode, Op, ScalarFn};
 use crate::float::{Format, Round, sum_rounded_to_odd};
 use crate::types::Type;
 
@@ -102,23 +102,18 @@ pub(super) fn arithmetic(decoder: &mut Decoder<'_, '_>) -> Decoded {
     };
     let divides = matches!(name, "div" | "rcp" | "sqrt");
     let is_approximate = divides && decoder.take("approx");
+    let mut names_rounding = false;
     if matches!(name, "add" | "sub" | "mul" | "fma") || (divides && !decoder.take("full")) {
-        decoder.take_rounding("");
+        names_rounding = decoder.take_rounding("");
         decoder.mode.saturate = !ty.is_wide() && decoder.take("sat");
         decoder.mode.relu = !ty.is_wide() && decoder.take("relu");
     }
     decoder.mode.flush_subnormals = (is_approximate || !ty.is_wide()) && decoder.take("ftz");
     let keeps_nan = matches!(name, "min" | "max") && decoder.take("NaN");
 
-    let Mode {
-        round,
-        saturate,
-        relu,
-        flush_subnormals,
-        ..
-    } = decoder.mode;
-    let is_plain = round == Round::Nearest && !(saturate || relu || flush_subnormals || keeps_nan);
+    let is_plain = is_plain(decoder.mode);
     let op = match (name, ty) {
+        ("fma", _) => fused_multiply_add(decoder.mode),
         ("rcp", Type::F64) if is_approximate => {
             Op::Scalar(|_, [a, ..]| on_high_word(a, f64::recip))
         }
@@ -144,7 +139,54 @@ pub(super) fn arithmetic(decoder: &mut Decoder<'_, '_>) -> Decoded {
         "abs" | "neg" | "rcp" | "sqrt" => 1,
         _ => 2,
     };
-    decoder.emit_plain(op, ty, &[ty; 3][..sources])
+    let slots = decoder.slots(ty, &[ty; 3][..sources])?;
+    decoder.mode.fusion = match name {
+        _ if names_rounding => Fusion::Never,
+        "mul" if !decoder.mode.saturate => Fusion::Product,
+        "add" => Fusion::Sum,
+        "sub" => Fusion::Difference,
+        _ => Fusion::Never,
+    };
+    decoder.emit(op, &slots)
+}
+
+fn is_plain(mode: Mode) -> bool {
+    mode.round == Round::Nearest && !(mode.saturate || mode.relu || mode.flush_subnormals)
+}
+
+/// Values of the immediate of a [`fused_multiply_add`].
+pub(super) const NEGATE_PRODUCT: u8 = 1;
+pub(super) const NEGATE_ADDEND: u8 = 2;
+
+pub(super) fn fused_multiply_add(mode: Mode) -> Op {
+    #[inline(always)]
+    fn signed(mode: Mode, negation: u8, value: f64) -> f64 {
+        f64::from_bits(value.to_bits() ^ u64::from(mode.immediate == negation) << 63)
+    }
+    #[inline(always)]
+    fn terms(mode: Mode, a: f64, b: f64, c: f64) -> (f64, f64) {
+        (
+            signed(mode, NEGATE_PRODUCT, a * b),
+            signed(mode, NEGATE_ADDEND, c),
+        )
+    }
+    match mode.ty {
+        Type::F32 if is_plain(mode) => vector!(mode, |a: f32, b: f32, c: f32| {
+            let (product, addend) = terms(mode, a.into(), b.into(), c.into());
+            canonical(sum_rounded_to_odd(product, addend) as f32)
+        }),
+        Type::F64 if is_plain(mode) => vector!(mode, |a: f64, b: f64, c: f64| {
+            settled(
+                signed(mode, NEGATE_PRODUCT, a).mul_add(b, signed(mode, NEGATE_ADDEND, c)),
+                [a, b, c],
+            )
+        }),
+        Type::F64 => Op::Scalar(directed_double("fma")),
+        _ => Op::Scalar(lanewise!(mode, |a, b, c| {
+            let (product, addend) = terms(mode, a, b, c);
+            sum(mode, product, addend)
+        })),
+    }
 }
 
 fn plain_single(name: &str) -> Op {
@@ -153,9 +195,6 @@ fn plain_single(name: &str) -> Op {
         "sub" => vector!(|a: f32, b: f32| canonical(a - b)),
         "mul" => vector!(|a: f32, b: f32| canonical(a * b)),
         "div" => vector!(|a: f32, b: f32| canonical(a / b)),
-        "fma" => vector!(|a: f32, b: f32, c: f32| {
-            canonical(sum_rounded_to_odd(f64::from(a) * f64::from(b), c.into()) as f32)
-        }),
         "rcp" => vector!(|a: f32| canonical(a.recip())),
         "sqrt" => vector!(|a: f32| canonical(a.sqrt())),
         "min" => vector!(|a: f32, b: f32| canonical(extreme!(f32, a < b, |))),
@@ -183,7 +222,6 @@ fn plain_double(name: &str) -> Op {
         "sub" => vector!(|a: f64, b: f64| settled(a - b, [a, b])),
         "mul" => vector!(|a: f64, b: f64| settled(a * b, [a, b])),
         "div" => vector!(|a: f64, b: f64| settled(a / b, [a, b])),
-        "fma" => vector!(|a: f64, b: f64, c: f64| settled(a.mul_add(b, c), [a, b, c])),
         "rcp" => vector!(|a: f64| a.recip()),
         "sqrt" => vector!(|a: f64| settled(a.sqrt(), [a])),
         "min" => vector!(|a: f64, b: f64| extreme!(f64, a < b, |)),
@@ -201,7 +239,6 @@ fn narrow(name: &str) -> ScalarFn {
         "sub" => lanewise!(mode, |a, b, _| sum(mode, a, -b)),
         "mul" => lanewise!(|a, b, _| a * b),
         "div" => lanewise!(|a, b, _| a / b),
-        "fma" => lanewise!(mode, |a, b, c| sum(mode, a * b, c)),
         "rcp" => lanewise!(|a, _, _| a.recip()),
         "sqrt" => lanewise!(|a, _, _| a.sqrt()),
         "min" => lanewise!(|a, b, _| extreme!(f64, a < b, |)),

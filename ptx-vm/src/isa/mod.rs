@@ -41,6 +41,7 @@ mod control;
 mod convert;
 mod decoder;
 mod float;
+mod fusion;
 mod integer;
 mod moves;
 mod special;
@@ -48,6 +49,7 @@ mod sync;
 
 pub(crate) use self::decoder::literal_bits;
 use self::decoder::{Decoded, Decoder};
+pub(crate) use self::fusion::fuse;
 use crate::code::{Mode, Op};
 use crate::error::LoadError;
 use crate::parse::builder::Builder;

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::scope::{Jump, Scopes, Symbol};
 use crate::code::{Body, Function, Instruction, Mode, Op, Operands, Program};
-use crate::limits;
 use crate::module::{BlockBounds, Global, Span};
 use crate::registers::{LANES, Slot};
+use crate::{isa, limits};
 
 pub(crate) struct Entry<'t> {
     pub name: &'t str,
@@ -149,6 +149,9 @@ impl<'t> Builder<'t> {
         }
         if !self.scopes.in_function() {
             self.current().rows = self.scopes.rows;
+            if let Body::At(start) = self.current().body {
+                isa::fuse(&mut self.program.instructions[start as usize..], start);
+            }
             let op = self.return_op();
             self.emit(op, Slot::TRUE, &[], Mode::default())?;
         }
