@@ -142,3 +142,73 @@ fn cost(len: u64) -> u64 {
 pub fn create_private(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn shelves(folder: &Path) -> [Arc<Shelf>; 2] {
+        let config = config::Cache {
+            enabled: true,
+            directory: Some(folder.into()),
+        };
+        let cache = Cache::open(&config).unwrap();
+        ["alice", "Alice"].map(|name| cache.shelf(&name.parse().unwrap()))
+    }
+
+    fn get(shelf: &Shelf, bytes: &[u8]) -> Option<Vec<u8>> {
+        shelf.get(*blake3::hash(bytes).as_bytes())
+    }
+
+    fn path_of(shelf: &Shelf, bytes: &[u8]) -> PathBuf {
+        shelf.folder.join(blake3::hash(bytes).to_hex().as_str())
+    }
+
+    #[test]
+    fn an_entry_outlives_the_gateway_and_stays_with_its_tenant() {
+        let folder = tempfile::tempdir().unwrap();
+        shelves(folder.path())[0].put(b"weights", u64::MAX).unwrap();
+        let [own, other] = shelves(folder.path());
+        assert_eq!(get(&own, b"weights").unwrap(), b"weights");
+        assert_eq!(get(&other, b"weights"), None);
+    }
+
+    #[test]
+    fn a_damaged_entry_or_a_deleted_folder_is_a_miss_that_heals() {
+        let folder = tempfile::tempdir().unwrap();
+        let [shelf, _] = shelves(folder.path());
+        let path = path_of(&shelf, b"weights");
+        for damage in [Some("weighty"), Some(""), None] {
+            shelf.put(b"weights", u64::MAX).unwrap();
+            match damage {
+                Some(text) => fs::write(&path, text).unwrap(),
+                None => fs::remove_dir_all(folder.path().join("v1")).unwrap(),
+            }
+            assert_eq!(get(&shelf, b"weights"), None);
+            shelf.put(b"weights", u64::MAX).unwrap();
+            assert_eq!(get(&shelf, b"weights").unwrap(), b"weights");
+        }
+    }
+
+    #[test]
+    fn the_quota_holds_and_what_was_used_last_stays() {
+        let folder = tempfile::tempdir().unwrap();
+        let [shelf, _] = shelves(folder.path());
+        let (entries, quota) = (32, 32 * BLOCK_BYTES);
+        shelf.put(b"in use", quota).unwrap();
+        for number in 0..200u64 {
+            let bytes = number.to_le_bytes();
+            shelf.put(&bytes, quota).unwrap();
+            // The file system's clock may be too coarse to order them.
+            let time = SystemTime::UNIX_EPOCH + Duration::from_secs(number);
+            let file = File::open(path_of(&shelf, &bytes)).unwrap();
+            file.set_modified(time).unwrap();
+            assert!(get(&shelf, b"in use").is_some());
+            assert!(fs::read_dir(&shelf.folder).unwrap().count() <= entries);
+        }
+        let is_kept = |number: u64| get(&shelf, &number.to_le_bytes()).is_some();
+        assert!((175..200).all(is_kept) && !(0..168).any(is_kept));
+    }
+}

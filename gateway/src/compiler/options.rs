@@ -139,3 +139,76 @@ fn parse_architecture(text: &str) -> Option<(u32, &str)> {
     let digits = rest.trim_end_matches(['a', 'f']);
     Some((digits.parse().ok()?, &rest[digits.len()..]))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chosen(given: &[&str], architecture: u32, binary: bool) -> Result<String, String> {
+        let given: Vec<String> = given.iter().map(|option| option.to_string()).collect();
+        let target = Target {
+            architecture,
+            binary,
+        };
+        choose(&given, target, &[75, 80, 90, 100]).map(|chosen| chosen.options.join(" "))
+    }
+
+    #[test]
+    fn every_spelling_becomes_one_long_option() {
+        let given = [
+            "-DN=4",
+            "-D",
+            "M",
+            "-U X",
+            "-std",
+            "c++17",
+            "--fmad=false",
+            "-lineinfo",
+        ];
+        assert_eq!(
+            chosen(&given, 90, true).unwrap(),
+            "--define-macro=N=4 --define-macro=M --undefine-macro=X --std=c++17 --fmad=false \
+             --generate-line-info --gpu-architecture=sm_90"
+        );
+    }
+
+    #[test]
+    fn options_that_name_files_are_refused() {
+        for option in [
+            "-I/opt",
+            "--include-path=/opt",
+            "--pre-include=a.h",
+            "-include",
+            "--create-pch=a",
+            "--pch-dir=a",
+            "--fdevice-time-trace=a",
+            "-Xptxas=-o",
+            "--restrict --pre-include=a.h",
+            "a.h",
+            "-",
+        ] {
+            let error = chosen(&[option], 90, true).unwrap_err();
+            assert!(error.contains(&format!("`{option}`")), "{error}");
+        }
+        assert!(
+            chosen(&["-D"], 90, true)
+                .unwrap_err()
+                .contains("needs a value")
+        );
+    }
+
+    #[test]
+    fn the_architecture_suits_the_device() {
+        for (given, device, binary, expected) in [
+            ("", 90, false, "compute_90"),
+            ("-arch=sm_52", 90, true, "sm_90"),
+            ("--gpu-architecture=compute_90a", 90, true, "sm_90a"),
+            ("-arch=sm_90a", 100, true, "sm_100"),
+            ("-arch=sm_100", 90, true, "compute_100"),
+            ("", 120, true, "compute_100"),
+        ] {
+            let expected = format!("--gpu-architecture={expected}");
+            assert_eq!(chosen(&[given], device, binary).unwrap(), expected);
+        }
+    }
+}

@@ -1,18 +1,19 @@
 //! The gateway's settings, and the TOML file that holds them.
 
 mod sections;
+#[cfg(test)]
+mod tests;
 mod values;
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use serde::Deserialize;
 
 pub use self::sections::*;
 pub use self::values::{Origin, Tenant, parse_address};
-use crate::session::Settings;
 use crate::text;
 
 /// Which device to serve.
@@ -105,8 +106,6 @@ impl Config {
                 _ => folder.join(&entry),
             };
         }
-        let checked = config.check_sizes();
-        checked.with_context(|| path.display().to_string())?;
         config.path = Some(path);
         Ok(config)
     }
@@ -121,29 +120,6 @@ impl Config {
             .chain(&mut self.compiler.library)
             .chain(self.compiler.include_paths.iter_mut().flatten())
             .chain(&mut self.cache.directory)
-    }
-
-    fn check_sizes(&self) -> Result<()> {
-        const GIB: u64 = 1 << 30;
-        let Limits {
-            window,
-            module_size,
-            ..
-        } = self.limits;
-        for (key, value, least, most) in [
-            ("limits.window", window, Settings::MIN_WINDOW_BYTES, GIB),
-            ("limits.module_size", module_size, 1024, GIB),
-            ("compiler.memory", self.compiler.memory, GIB / 2, GIB << 10),
-        ] {
-            ensure!(
-                (least..=most).contains(&value),
-                "`{key}` is {}; it must be from {} to {}",
-                text::size(value),
-                text::size(least),
-                text::size(most)
-            );
-        }
-        Ok(())
     }
 
     pub fn quota_of(&self, tenant: &Tenant) -> Quota {

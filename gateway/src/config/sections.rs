@@ -46,9 +46,9 @@ pub enum LogLevel {
 pub struct Limits {
     pub sessions: NonZeroUsize,
     pub pending_connections: NonZeroUsize,
-    #[serde(deserialize_with = "values::size")]
+    #[serde(deserialize_with = "values::module_size")]
     pub module_size: u64,
-    #[serde(deserialize_with = "values::size")]
+    #[serde(deserialize_with = "values::window")]
     pub window: u64,
 }
 
@@ -192,7 +192,7 @@ pub struct Compiler {
     pub include_paths: Option<Vec<PathBuf>>,
     #[serde(deserialize_with = "values::period")]
     pub timeout: Duration,
-    #[serde(deserialize_with = "values::size")]
+    #[serde(deserialize_with = "values::compiler_memory")]
     pub memory: u64,
 }
 

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 
+use crate::session::Settings;
+
 /// Longer times are typing mistakes, and the limit keeps deadlines far from overflow.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -60,8 +62,31 @@ fn or_unlimited(text: &str, parse: fn(&str) -> Option<u64>) -> Option<Option<u64
     }
 }
 
-pub fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
-    spelled(deserializer, r#"a size like "64MiB" or "2 GB""#, parse_size)
+fn size_within(text: &str, least: u64, most: u64) -> Option<u64> {
+    parse_size(text).filter(|size| (least..=most).contains(size))
+}
+
+pub fn module_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    let forms = r#"a size from "1KiB" to "1GiB""#;
+    spelled(deserializer, forms, |text| {
+        size_within(text, 1 << 10, 1 << 30)
+    })
+}
+
+pub fn window<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    const { assert!(Settings::MIN_WINDOW_BYTES <= 2 << 20) };
+    let forms = r#"a size from "2MiB" to "1GiB""#;
+    spelled(deserializer, forms, |text| {
+        size_within(text, 2 << 20, 1 << 30)
+    })
+}
+
+/// NVRTC's own code takes a quarter of a GiB.
+pub fn compiler_memory<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    let forms = r#"a size from "512MiB" to "1TiB""#;
+    spelled(deserializer, forms, |text| {
+        size_within(text, 512 << 20, 1 << 40)
+    })
 }
 
 pub fn size_quota<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {

@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::ffi::CStr;
 use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::{Arc, mpsc};
 
 use parking_lot::Mutex;
@@ -23,7 +24,7 @@ impl Denials {
             let denied = denied.clone();
             move || {
                 if let Ok(listener) = listener.recv() {
-                    while try_next(listener, &denied) {}
+                    while try_next(&listener, &denied) {}
                 }
             }
         })?;
@@ -44,7 +45,7 @@ impl Denials {
 }
 
 /// Returns the descriptor on which the held calls arrive.
-fn hold_opens() -> io::Result<i32> {
+fn hold_opens() -> io::Result<OwnedFd> {
     let step = |code: u32, k: u32, jf: u8| libc::sock_filter {
         code: code as u16,
         jt: 0,
@@ -68,17 +69,19 @@ fn hold_opens() -> io::Result<i32> {
     // SAFETY: `program` points to `len` steps, which the kernel copies before it returns.
     match unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &program) } {
         -1 => Err(io::Error::last_os_error()),
-        listener => Ok(listener as i32),
+        // SAFETY: the call has just made this descriptor, and nothing else owns it.
+        listener => Ok(unsafe { OwnedFd::from_raw_fd(listener as i32) }),
     }
 }
 
-fn try_next(listener: i32, denied: &Mutex<BTreeSet<String>>) -> bool {
+/// Returns false once the watched threads are gone.
+fn try_next(listener: &OwnedFd, denied: &Mutex<BTreeSet<String>>) -> bool {
+    let listener = listener.as_raw_fd();
     // SAFETY: the struct holds only integers, and the kernel wants it zeroed.
     let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
     // SAFETY: this request fills one `seccomp_notif`.
     if unsafe { libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) } != 0 {
-        let kind = io::Error::last_os_error().kind();
-        return matches!(kind, io::ErrorKind::Interrupted | io::ErrorKind::NotFound);
+        return io::Error::last_os_error().kind() == io::ErrorKind::Interrupted;
     }
     let [_, path, flags, ..] = call.data.args;
     if path != 0 {

@@ -10,6 +10,8 @@ mod linux;
 pub mod paths;
 #[cfg(target_os = "linux")]
 mod syscalls;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
 
 use std::path::PathBuf;
 

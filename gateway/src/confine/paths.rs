@@ -103,7 +103,7 @@ pub fn entries(folder: &Path, wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
 }
 
 /// Splits `allowed` into paths that cover all of it but `hidden`, since Landlock can only allow.
-#[cfg(any(target_os = "linux", test))]
+#[cfg(target_os = "linux")]
 pub fn carve(allowed: &[PathBuf], hidden: &[PathBuf]) -> Vec<PathBuf> {
     // A secret may be a link, and may be replaced by a file, so both of its places are hidden.
     let in_place = |path: &PathBuf| {

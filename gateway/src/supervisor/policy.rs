@@ -161,10 +161,12 @@ fn acceptor(files: &Tls) -> Result<TlsAcceptor> {
     // ring builds with nothing but a C compiler. It has no post-quantum key exchange.
     #[allow(deprecated)]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let config = ServerConfig::builder_with_provider(provider)
+    let mut config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, secret)
         .with_context(|| format!("cannot use the key {key} with the certificate {cert}"))?;
+    // Resuming TLS 1.3 saves no round trip.
+    config.send_tls13_tickets = 0;
     Ok(Arc::new(config).into())
 }

@@ -357,15 +357,21 @@ impl Device for CudaDevice {
         let raw = stream.raw.0;
         match *work {
             Work::Nothing => Ok(()),
-            Work::Fill { address, count, value, width } => {
+            Work::Fill {
+                address,
+                count,
+                value,
+                width,
+            } => {
                 // SAFETY: the session has checked the range and its alignment.
                 check(unsafe {
-                match width {
-                    1 => sys::cuMemsetD8Async(address, value as u8, count as usize, raw),
-                    2 => sys::cuMemsetD16Async(address, value as u16, count as usize, raw),
-                    _ => sys::cuMemsetD32Async(address, value, count as usize, raw),
-                }
-            }) }
+                    match width {
+                        1 => sys::cuMemsetD8Async(address, value as u8, count as usize, raw),
+                        2 => sys::cuMemsetD16Async(address, value as u16, count as usize, raw),
+                        _ => sys::cuMemsetD32Async(address, value, count as usize, raw),
+                    }
+                })
+            }
             Work::Copy { from, to, len } => {
                 // SAFETY: the session has checked both ranges.
                 check(unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, len as usize, raw) })
