@@ -153,7 +153,6 @@ pub(crate) enum Special {
     BlockDim(u8),
     BlockIndex(u8),
     GridDim(u8),
-    Lane,
     Warp,
     ActiveMask,
     DynamicSharedBytes,

@@ -57,8 +57,9 @@ impl Slot {
     const PREDICATE: u32 = 1 << 29;
     const NEGATED: u32 = 1 << 28;
 
-    /// The first literal of every module is zero.
+    /// Every module's literals start with these two.
     pub const ZERO: Self = Self(Self::LITERAL);
+    pub const LANE: Self = Self(Self::LITERAL | 1);
     pub const TRUE: Self = Self(Self::LITERAL | Self::PREDICATE | Self::NEGATED);
     /// Holds the index of the call site that the current function returns to.
     pub const CALL_SITE: Self = Self(0);

@@ -61,7 +61,7 @@ fn special_register(decoder: &mut Decoder<'_, '_>, name: &str, bits: u32) -> Dec
         ("%ntid", Some(axis)) => Special::BlockDim(axis),
         ("%ctaid", Some(axis)) => Special::BlockIndex(axis),
         ("%nctaid", Some(axis)) => Special::GridDim(axis),
-        ("%laneid", None) => Special::Lane,
+        ("%laneid", None) if bits <= 32 => return Ok(Slot::LANE),
         ("%warpid", None) => Special::Warp,
         ("%dynamic_smem_size", None) => Special::DynamicSharedBytes,
         ("%total_smem_size", None) => Special::TotalSharedBytes,
@@ -78,8 +78,7 @@ fn special_register(decoder: &mut Decoder<'_, '_>, name: &str, bits: u32) -> Dec
         _ => {
             let op = lane_mask(name).filter(|_| bits == 32);
             let op = op.ok_or_else(|| format!("`{name}` is not declared or not supported"))?;
-            let lane = decoder.emit_scratch(Op::Special(Special::Lane), 32, &[])?;
-            return decoder.emit_scratch(op, 32, &[lane]);
+            return decoder.emit_scratch(op, 32, &[Slot::LANE]);
         }
     };
     decoder.emit_scratch(Op::Special(special), bits, &[])

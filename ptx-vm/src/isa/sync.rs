@@ -2,7 +2,7 @@
 
 use super::access::integer_reduction;
 use super::decoder::{Decoded, Decoder, unsupported_form};
-use crate::code::{Barrier, Collective, Op, ScalarFn, Special};
+use crate::code::{Barrier, Collective, Op, Special};
 use crate::parse::statement::Operand;
 use crate::registers::Slot;
 use crate::types::Type;
@@ -78,13 +78,15 @@ fn collective<'t>(
 }
 
 /// The lane that a shuffle reads, or all ones if that is out of bounds.
-fn source_lane(direction: &str) -> ScalarFn {
+fn source_lane(direction: &str) -> Op {
     /// The first lane of this lane's segment, and the bound that the instruction sets.
-    fn bounds(lane: u64, control: u64) -> (u64, u64) {
+    #[inline(always)]
+    fn bounds(lane: u32, control: u32) -> (u32, u32) {
         let first = lane & control >> 8 & 31;
         (first, first | (control & 31 & !(control >> 8)))
     }
-    fn at_most(source: u64, lane: u64, control: u64) -> u64 {
+    #[inline(always)]
+    fn at_most(source: u32, lane: u32, control: u32) -> u32 {
         if source <= bounds(lane, control).1 {
             source
         } else {
@@ -92,20 +94,29 @@ fn source_lane(direction: &str) -> ScalarFn {
         }
     }
     match direction {
-        "up" => |_, [lane, by, control, _]| {
-            lane.checked_sub(by & 31)
-                .filter(|&source| source >= bounds(lane, control).1)
-                .unwrap_or(!0)
-        },
-        "down" => |_, [lane, by, control, _]| at_most(lane + (by & 31), lane, control),
-        "bfly" => |_, [lane, by, control, _]| at_most(lane ^ (by & 31), lane, control),
-        _ => |_, [lane, index, control, _]| {
+        "up" => vector!(|lane: u32, by: u32, control: u32| {
+            let source = (lane & 31) as i32 - (by & 31) as i32;
+            if source >= bounds(lane, control).1 as i32 {
+                source
+            } else {
+                !0
+            }
+        }),
+        "down" => vector!(|lane: u32, by: u32, control: u32| at_most(
+            lane.wrapping_add(by & 31),
+            lane,
+            control
+        )),
+        "bfly" => {
+            vector!(|lane: u32, by: u32, control: u32| at_most(lane ^ (by & 31), lane, control))
+        }
+        _ => vector!(|lane: u32, index: u32, control: u32| {
             at_most(
                 bounds(lane, control).0 | (index & 31 & !(control >> 8)),
                 lane,
                 control,
             )
-        },
+        }),
     }
 }
 
@@ -119,9 +130,7 @@ pub(super) fn shuffle(decoder: &mut Decoder<'_, '_>) -> Decoded {
         decoder.read(by, ty)?,
         decoder.read(control, ty)?,
     );
-    let lane = decoder.emit_scratch(Op::Special(Special::Lane), 32, &[])?;
-    let source =
-        decoder.emit_scratch(Op::Scalar(source_lane(direction)), 32, &[lane, by, control])?;
+    let source = decoder.emit_scratch(source_lane(direction), 32, &[Slot::LANE, by, control])?;
     collective(
         decoder,
         Collective::Shuffle,

@@ -71,7 +71,7 @@ pub(crate) fn place(end: &mut u32, size: u64, align: u64, limit: u32) -> Option<
 impl<'t> Builder<'t> {
     pub fn new(data_address: u64) -> Self {
         let program = Program {
-            literals: vec![[0; LANES]],
+            literals: vec![[0; LANES], std::array::from_fn(|lane| lane as u32)],
             first_function_address: data_address + 2 * limits::MODULE_DATA_BYTES,
             ..Program::default()
         };

@@ -2,11 +2,11 @@
 
 use super::warp::{Path, State, Warp};
 use crate::code::{Collective, Instruction, Op, Operands, Program};
-use crate::registers::{LANES, Mask, Registers, Row, Slot, first_lane, lanes, lanes_where};
+use crate::registers::{LANES, Mask, Registers, Row, first_lane, lanes, lanes_where};
 
 /// What the lanes have brought. They need not be at the same instruction.
 #[derive(Default)]
-pub(super) struct Meeting {
+struct Meeting {
     present: Mask,
     /// The member mask that each lane named.
     members: Row,
@@ -14,7 +14,7 @@ pub(super) struct Meeting {
 }
 
 impl Meeting {
-    pub fn offer(&mut self, registers: &Registers<'_>, operands: &Operands, mask: Mask) {
+    fn offer(&mut self, registers: &Registers<'_>, operands: &Operands, mask: Mask) {
         let [_, _, members, value, _] = operands.slots;
         self.present |= mask;
         let members = registers.row(members);
@@ -38,11 +38,11 @@ impl Meeting {
         satisfied
     }
 
-    pub fn complete(&self, registers: &mut Registers<'_>, instruction: &Instruction, mask: Mask) {
+    fn complete(&self, registers: &mut Registers<'_>, instruction: &Instruction, mask: Mask) {
         let Op::Collective(kind) = instruction.op else {
             return;
         };
-        let [to, flag, _, _, source] = instruction.operands.slots;
+        let [to, flag, ..] = instruction.operands.slots;
         let voters = lanes_where(|lane| self.values[lane] != 0);
         let mut rest = mask;
         while rest != 0 {
@@ -54,7 +54,10 @@ impl Meeting {
             let mut served = rest & lanes_where(|other| self.members[other] == members);
             let value = match kind {
                 Collective::Sync => return,
-                Collective::Shuffle => return self.shuffle(registers, [to, flag, source], mask),
+                Collective::Shuffle => {
+                    let values = self.values.map(|value| value as u32);
+                    return shuffle(registers, &instruction.operands, &values, mask);
+                }
                 Collective::Ballot => voters & group,
                 Collective::All => (group & !voters == 0).into(),
                 Collective::Any => (group & voters != 0).into(),
@@ -78,17 +81,38 @@ impl Meeting {
             rest &= !served;
         }
     }
+}
 
-    fn shuffle(&self, registers: &mut Registers<'_>, [to, flag, source]: [Slot; 3], mask: Mask) {
-        let sources = *registers.row(source);
-        let value = |lane: usize| {
-            *self
-                .values
-                .get(sources[lane] as usize)
-                .unwrap_or(&self.values[lane]) as u32
-        };
-        registers.set_row(to, &std::array::from_fn(value), mask);
-        registers.set_predicate(flag, lanes_where(|lane| sources[lane] < LANES as u32), mask);
+/// Gives each lane of `mask` the value that its source lane offers, or else its own.
+fn shuffle(registers: &mut Registers<'_>, operands: &Operands, values: &Row, mask: Mask) {
+    let [to, flag, _, _, source] = operands.slots;
+    let sources = registers.row(source);
+    let mut received = *values;
+    for (value, &source) in received.iter_mut().zip(sources) {
+        *value = *values.get(source as usize).unwrap_or(value);
+    }
+    registers.set_predicate(flag, lanes_where(|lane| sources[lane] < LANES as u32), mask);
+    registers.set_row(to, &received, mask);
+}
+
+/// Carries out an instruction that every living lane of the warp is at.
+pub(super) fn complete_converged(
+    registers: &mut Registers<'_>,
+    instruction: &Instruction,
+    mask: Mask,
+) {
+    let operands = &instruction.operands;
+    match instruction.op {
+        Op::Collective(Collective::Sync) => {}
+        Op::Collective(Collective::Shuffle) => {
+            let values = *registers.row(operands.slots[3]);
+            shuffle(registers, operands, &values, mask);
+        }
+        _ => {
+            let mut meeting = Meeting::default();
+            meeting.offer(registers, operands, mask);
+            meeting.complete(registers, instruction, mask);
+        }
     }
 }
 

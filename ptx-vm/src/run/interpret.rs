@@ -3,9 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::access::{self, Spaces};
-use super::collective::Meeting;
 use super::warp::{Path, State, Warp};
-use super::{Outcome, Surroundings, mishap, special};
+use super::{Outcome, Surroundings, collective, mishap, special};
 use crate::code::Op;
 use crate::error::FaultKind;
 use crate::registers::{first_lane, lanes};
@@ -92,9 +91,7 @@ impl Warp {
                     break;
                 }
                 Op::Collective(_) if path.mask == self.alive => {
-                    let mut meeting = Meeting::default();
-                    meeting.offer(&registers, operands, mask);
-                    meeting.complete(&mut registers, instruction, mask);
+                    collective::complete_converged(&mut registers, instruction, mask);
                 }
                 Op::Collective(_) => {
                     path.state = State::AtCollective;

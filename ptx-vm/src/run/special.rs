@@ -16,11 +16,10 @@ pub(super) fn read(
     mask: Mask,
 ) {
     let shape = &around.grid.shape;
-    let mut per_lane = |row| registers.set_rows(to, &[row, [0; LANES]], mask);
     let value = match which {
-        Special::Lane => return per_lane(counting_from(0)),
         Special::ThreadIndex(axis) => {
-            return per_lane(thread_indices(warp, shape.block, axis.into()));
+            let indices = thread_indices(warp, shape.block, axis.into());
+            return registers.set_rows(to, &[indices, [0; LANES]], mask);
         }
         Special::BlockDim(axis) => shape.block[usize::from(axis)].into(),
         Special::BlockIndex(axis) => around.block_index[usize::from(axis)].into(),
@@ -37,16 +36,12 @@ pub(super) fn read(
     registers.broadcast(to, value, mask);
 }
 
-fn counting_from(first: u32) -> Row {
-    std::array::from_fn(|lane| first.wrapping_add(lane as u32))
-}
-
 fn thread_indices(warp: u32, block: [u32; 3], axis: usize) -> Row {
     let mut at = coordinates(u64::from(warp) * LANES as u64, block);
     let stays_in_one_row = at[0] + LANES as u32 <= block[0] || block[1..] == [1, 1];
     if stays_in_one_row {
         return if axis == 0 {
-            counting_from(at[0])
+            std::array::from_fn(|lane| at[0].wrapping_add(lane as u32))
         } else {
             [at[axis]; LANES]
         };
