@@ -1,0 +1,95 @@
+//! Graphs as the gateway builds them, node by node.
+
+use farwarp_protocol::command::{After, BeginGraph, DestroyGraph, EndGraph};
+use farwarp_protocol::{FunctionId, GraphId, Site};
+use smallvec::SmallVec;
+
+use super::{Queue, Use, Work};
+use crate::call::Call;
+
+/// Numbers of nodes, in the order that the gateway got them.
+pub(crate) type Nodes = SmallVec<[u32; 4]>;
+pub(crate) type Uses = SmallVec<[Use; 4]>;
+
+/// What the client remembers of a graph. It holds each resource once for every use.
+pub(crate) struct GraphBody {
+    pub id: GraphId,
+    pub nodes: Vec<NodeFacts>,
+    /// Uses that belong to no node.
+    pub kept: Vec<Use>,
+}
+
+pub(crate) struct NodeFacts {
+    pub uses: Uses,
+    pub function: Option<FunctionId>,
+}
+
+impl GraphBody {
+    pub fn new(id: GraphId) -> Self {
+        Self {
+            id,
+            nodes: Vec::new(),
+            kept: Vec::new(),
+        }
+    }
+
+    fn uses(&self) -> impl Iterator<Item = &Use> {
+        (self.nodes.iter().flat_map(|node| &node.uses)).chain(&self.kept)
+    }
+
+    /// Each resource once, with its strongest access.
+    pub fn footprint(&self) -> Vec<Use> {
+        let mut uses: Vec<_> = self.uses().copied().collect();
+        uses.sort_unstable();
+        uses.dedup_by_key(|used| used.resource);
+        uses
+    }
+}
+
+impl Queue {
+    pub fn new_graph_id(&mut self) -> GraphId {
+        GraphId(self.new_id())
+    }
+
+    pub fn begin_graph(&mut self, call: Call, graph: GraphId) {
+        let site = self.site(call);
+        self.push_fallible(&BeginGraph { site, graph }, &[]);
+    }
+
+    pub fn add_node(
+        &mut self,
+        body: &mut GraphBody,
+        site: Site,
+        (work, args): (&Work, &[u8]),
+        uses: &[Use],
+        mut after: Nodes,
+    ) -> u32 {
+        let (graph, number) = (body.id, body.nodes.len() as u32);
+        after.sort_unstable();
+        after.dedup();
+        if after[..] != *number.checked_sub(1).as_slice() {
+            let nodes = after.into_vec();
+            self.wire.push(&After { site, graph, nodes }, &[]);
+        }
+        self.last_fallible = self.wire.push_work(site, graph.into(), work, args);
+        self.retain(uses);
+        body.nodes.push(NodeFacts {
+            uses: uses.into(),
+            function: match work {
+                Work::Launch { function, .. } => Some(*function),
+                _ => None,
+            },
+        });
+        number
+    }
+
+    pub fn end_graph(&mut self, call: Call, graph: GraphId) {
+        let site = self.site(call);
+        self.push_fallible(&EndGraph { site, graph }, &[]);
+    }
+
+    pub fn destroy_graph(&mut self, body: &GraphBody) {
+        self.wire.push(&DestroyGraph { graph: body.id }, &[]);
+        body.uses().for_each(|used| self.release(used.resource));
+    }
+}
