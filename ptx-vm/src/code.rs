@@ -182,6 +182,7 @@ pub(crate) enum Collective {
     Uniform,
     MatchAny,
     MatchAll,
+    Elect,
     Reduce(ScalarFn),
 }
 

@@ -26,12 +26,30 @@ pub(super) fn add(bits: u32) -> Op {
     }
 }
 
+/// Applies `.relu` to a result.
+fn rectified(mode: Mode, value: i128) -> u64 {
+    if mode.relu {
+        value.max(0) as u64
+    } else {
+        value as u64
+    }
+}
+
 pub(super) const MINIMUM: ScalarFn =
-    |Mode { ty, .. }, [a, b, ..]| ty.integer(a).min(ty.integer(b)) as u64;
+    |mode, [a, b, ..]| rectified(mode, mode.ty.integer(a).min(mode.ty.integer(b)));
 pub(super) const MAXIMUM: ScalarFn =
-    |Mode { ty, .. }, [a, b, ..]| ty.integer(a).max(ty.integer(b)) as u64;
+    |mode, [a, b, ..]| rectified(mode, mode.ty.integer(a).max(mode.ty.integer(b)));
 
 pub(super) fn arithmetic(decoder: &mut Decoder<'_, '_>) -> Decoded {
+    decoder.mode.relu = matches!(decoder.name, "min" | "max") && decoder.take("relu");
+    if let Some(pair) = decoder.take_any(&["u16x2", "s16x2"]) {
+        decoder.mode.ty = if pair == "s16x2" {
+            Type::S16
+        } else {
+            Type::U16
+        };
+        return on_pairs(decoder);
+    }
     let ty = decoder.take_type(is_register_integer)?;
     let sets_carry = decoder.take("cc");
     if sets_carry || decoder.name.ends_with('c') {
@@ -53,6 +71,8 @@ pub(super) fn arithmetic(decoder: &mut Decoder<'_, '_>) -> Decoded {
             Op::Scalar(|mode, [a, ..]| mode.ty.integer(a).unsigned_abs() as u64),
             1,
         ),
+        ("min", _) if decoder.mode.relu => (Op::Scalar(MINIMUM), 2),
+        ("max", _) if decoder.mode.relu => (Op::Scalar(MAXIMUM), 2),
         ("min", _) => (for_integer!(ty, T => vector!(|a: T, b: T| a.min(b))), 2),
         ("max", _) => (for_integer!(ty, T => vector!(|a: T, b: T| a.max(b))), 2),
         // PTX leaves a zero divisor's result open; a GPU sets every bit.
@@ -73,6 +93,20 @@ pub(super) fn arithmetic(decoder: &mut Decoder<'_, '_>) -> Decoded {
         _ => return unsupported_form(),
     };
     decoder.emit_plain(op, ty, &[ty; 3][..sources])
+}
+
+/// Instructions on two 16-bit integers at once.
+fn on_pairs(decoder: &mut Decoder<'_, '_>) -> Decoded {
+    fn each_half(mode: Mode, sources: [u64; 4], function: ScalarFn) -> u64 {
+        function(mode, sources) & 0xffff | function(mode, sources.map(|pair| pair >> 16)) << 16
+    }
+    let function: ScalarFn = match decoder.name {
+        "add" => |mode, sources| each_half(mode, sources, |_, [a, b, ..]| a + b),
+        "min" => |mode, sources| each_half(mode, sources, MINIMUM),
+        "max" => |mode, sources| each_half(mode, sources, MAXIMUM),
+        _ => return unsupported_form(),
+    };
+    decoder.emit_plain(Op::Scalar(function), Type::B32, &[Type::B32; 2])
 }
 
 fn high_product(ty: Type, a: u64, b: u64) -> u64 {

@@ -102,6 +102,7 @@ pub(crate) fn decoder_for(opcode: &str) -> Option<DecodeFn> {
         "vote" => sync::vote,
         "match" => sync::match_lanes,
         "redux" => sync::reduce,
+        "elect" => sync::elect,
         "activemask" => sync::active_mask,
         _ => return None,
     })

@@ -187,6 +187,12 @@ fn over_values(
     collective(decoder, kind, to, Type::B32, members, &[value])
 }
 
+pub(super) fn elect(decoder: &mut Decoder<'_, '_>) -> Decoded {
+    decoder.require_any(&["sync"])?;
+    let [to, members] = decoder.exactly()?;
+    collective(decoder, Collective::Elect, to, Type::B32, members, &[])
+}
+
 pub(super) fn active_mask(decoder: &mut Decoder<'_, '_>) -> Decoded {
     let ty = decoder.take_type(|ty| ty == Type::B32)?;
     decoder.emit_plain(Op::Special(Special::ActiveMask), ty, &[])

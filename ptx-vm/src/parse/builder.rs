@@ -49,6 +49,8 @@ pub(crate) struct Builder<'t> {
     /// The function and the line being decoded.
     pub function: u32,
     pub line: u32,
+    /// Also bounded by the text's length, so that a short text cannot take much memory.
+    most_instructions: usize,
     frame_end: u32,
     literal_slots: HashMap<(u64, bool), Slot>,
     /// Scratch registers of the current function, and how many this statement has taken.
@@ -69,7 +71,7 @@ pub(crate) fn place(end: &mut u32, size: u64, align: u64, limit: u32) -> Option<
 }
 
 impl<'t> Builder<'t> {
-    pub fn new(data_address: u64) -> Self {
+    pub fn new(data_address: u64, text_bytes: usize) -> Self {
         let program = Program {
             literals: vec![[0; LANES], std::array::from_fn(|lane| lane as u32)],
             first_function_address: data_address + 2 * limits::MODULE_DATA_BYTES,
@@ -79,6 +81,7 @@ impl<'t> Builder<'t> {
             program,
             data_address,
             frame_align: 16,
+            most_instructions: limits::INSTRUCTIONS.min(text_bytes + 1024),
             ..Self::default()
         }
     }
@@ -174,6 +177,12 @@ impl<'t> Builder<'t> {
         Ok(span)
     }
 
+    pub fn shared_variable(&mut self, size: Option<u64>, align: u64) -> Symbol {
+        let variable = self.shared.len() as u32;
+        self.shared.push(SharedVariable { size, align });
+        Symbol::Shared { variable }
+    }
+
     pub fn function_address(&mut self, index: u32, name: &'t str) -> Result<u64, String> {
         if self.program.functions[index as usize].is_kernel {
             return Err(format!(
@@ -228,10 +237,10 @@ impl<'t> Builder<'t> {
     }
 
     pub fn emit(&mut self, op: Op, guard: Slot, used: &[Slot], mode: Mode) -> Result<(), String> {
-        if self.program.instructions.len() >= limits::INSTRUCTIONS {
+        if self.program.instructions.len() >= self.most_instructions {
             return Err(format!(
-                "the module has more than {} instructions",
-                limits::INSTRUCTIONS
+                "the module decodes to more than {} instructions",
+                self.most_instructions
             ));
         }
         let slots = std::array::from_fn(|index| used.get(index).copied().unwrap_or(Slot::ZERO));

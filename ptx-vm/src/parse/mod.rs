@@ -28,9 +28,10 @@ pub(crate) fn load(text: &str, memory: &mut Memory) -> Result<Module, LoadError>
     }
     let mut parser = Parser {
         lexer: Lexer::new(text)?,
-        builder: Builder::new(memory.reserve_module()),
+        builder: Builder::new(memory.reserve_module(), text.len()),
     };
     parser.header()?;
+    parser.reserve_group_scratch()?;
     while parser.lexer.peek() != Token::End {
         parser.item()?;
     }
@@ -57,6 +58,17 @@ impl<'t> Parser<'t> {
             64 => Ok(()),
             _ => Err(LoadError::new(line, "`.address_size` must be 64")),
         }
+    }
+
+    /// Cooperative groups of several warps keep their state in shared memory that the system
+    /// sets aside. As a variable, it takes room only in kernels that use it.
+    fn reserve_group_scratch(&mut self) -> Result<(), LoadError> {
+        let symbol = self.builder.shared_variable(Some(512), 16);
+        let defined = self
+            .builder
+            .scopes
+            .define("%reserved_smem_offset_1", symbol);
+        self.at_line(defined)
     }
 
     fn require(&mut self, directive: &str) -> Result<(), LoadError> {

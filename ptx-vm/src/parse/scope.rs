@@ -95,6 +95,10 @@ impl<'t> Scopes<'t> {
     }
 
     pub fn define_jump_table(&mut self, name: &'t str, labels: Vec<&'t str>) -> Result<(), String> {
+        // Each use of the table looks all its labels up again.
+        if labels.iter().any(|label| label.len() > 256) {
+            return Err(format!("a label in `{name}` is too long"));
+        }
         insert(&mut self.innermost().jump_tables, name, labels)
     }
 

@@ -3,8 +3,9 @@
 use super::lexer::{Lexer, Literal, Token};
 use crate::error::LoadError;
 
-/// Bounds the modifiers and operands of an instruction, and the arguments of a call.
-const MOST_ITEMS: usize = 4096;
+const MOST_MODIFIERS: usize = 32;
+/// Bounds operands, parameters and branch targets.
+const MOST_ITEMS: usize = 1 << 15;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Operand<'t> {
@@ -40,11 +41,18 @@ impl<'t> Statement<'t> {
         guard: Option<Operand<'t>>,
         opcode: &'t str,
     ) -> Result<Self, LoadError> {
-        let mut modifiers: Vec<_> = opcode.split('.').skip(1).take(MOST_ITEMS).collect();
-        while let (Token::Directive(modifier), true) = (lexer.peek(), modifiers.len() < MOST_ITEMS)
+        let mut modifiers: Vec<_> = opcode.split('.').skip(1).take(MOST_MODIFIERS).collect();
+        while modifiers.len() < MOST_MODIFIERS
+            && let Token::Directive(modifier) = lexer.peek()
         {
             modifiers.push(modifier);
             lexer.advance()?;
+        }
+        if modifiers.len() == MOST_MODIFIERS {
+            return Err(LoadError::new(
+                line,
+                format!("too many modifiers in `{opcode}`"),
+            ));
         }
         let operands = separated(lexer, ';', operand).map_err(|error| {
             LoadError::new(error.line, format!("`{opcode}`: {}", error.message))
@@ -70,7 +78,7 @@ pub(crate) fn separated<'t, T>(
         if !items.is_empty() && !lexer.eat(',')? {
             return Err(lexer.expected(&format!("`,` or `{close}`")));
         }
-        if items.len() > 8 * MOST_ITEMS {
+        if items.len() == MOST_ITEMS {
             return Err(lexer.error("the list is too long"));
         }
         items.push(item(lexer)?);

@@ -1,7 +1,7 @@
 //! Declarations of variables and parameters, and the first values of globals.
 
 use super::Parser;
-use super::builder::{SharedVariable, place};
+use super::builder::place;
 use super::lexer::{Lexer, Literal, Token};
 use super::scope::Symbol;
 use crate::error::LoadError;
@@ -105,14 +105,9 @@ impl<'t> Parser<'t> {
         loop {
             let Declaration { name, size, align } = element.declare(&mut self.lexer)?;
             let symbol = match space {
-                "shared" => {
-                    let variable = self.builder.shared.len() as u32;
-                    self.builder.shared.push(SharedVariable {
-                        size: (!is_extern).then_some(size),
-                        align,
-                    });
-                    Symbol::Shared { variable }
-                }
+                "shared" => self
+                    .builder
+                    .shared_variable((!is_extern).then_some(size), align),
                 _ if is_extern => {
                     return Err(self.lexer.error(format!(
                         "`{name}` is `.extern`, and modules cannot be linked"

@@ -70,6 +70,11 @@ impl Meeting {
                     registers.broadcast(flag, (alike() == group).into(), served);
                     if alike() == group { group } else { 0 }
                 }
+                Collective::Elect => {
+                    let leader = first_lane(group);
+                    registers.set_predicate(flag, 1 << leader, served);
+                    leader as u32
+                }
                 Collective::Reduce(function) => {
                     let values = lanes(group).map(|member| self.values[member]);
                     values
