@@ -14,7 +14,7 @@ pub(super) const BARRIERS: usize = 16;
 pub(super) enum BlockStop {
     Finished,
     OutOfFuel,
-    /// Each warp that can run seems to wait for another block, or else all sleep until then.
+    /// Its warps seem to wait for another block, or all that can run sleep until then.
     Waiting(Option<Instant>),
 }
 
@@ -67,6 +67,7 @@ impl Block {
     ) -> Outcome<BlockStop> {
         // The warps found waiting since one last got anywhere, and when the first of them wakes.
         let (mut waiting, mut first_wake) = (0, None);
+        let mut unfinished = BlockStop::OutOfFuel;
         while grid.fuel > 0 {
             let mut warp = if self.warps_started < self.warps {
                 let mut warp = spare.pop().unwrap_or_default();
@@ -99,6 +100,7 @@ impl Block {
                         first_wake.min(wake)
                     };
                     waiting += 1;
+                    unfinished = BlockStop::Waiting(None);
                     self.ready.push_back(warp);
                     continue;
                 }
@@ -117,7 +119,7 @@ impl Block {
         Ok(if self.warps_alive == 0 {
             BlockStop::Finished
         } else {
-            BlockStop::OutOfFuel
+            unfinished
         })
     }
 

@@ -9,6 +9,9 @@ use crate::module::Span;
 use crate::registers::{LANES, Mask, Slot, first_lane, lanes, lanes_where};
 use crate::types::Type;
 
+/// What one thread's `printf` costs beside its text, in instructions.
+const PRINTF_FUEL: i64 = 100;
+
 impl Frame {
     /// The frame after this one, which belongs to `function`.
     fn after(self, function: &Function) -> Self {
@@ -57,6 +60,8 @@ impl Warp {
                     if !self.storage.reserve(frame.after(function), around.grid) {
                         return mishap(FaultKind::StackOverflow, first_lane(mask));
                     }
+                    // The arguments are copied in, and later the result out.
+                    around.grid.fuel -= i64::from(function.frame_bytes / 16);
                     for (&from, &to) in site.arguments.iter().zip(&function.parameters) {
                         self.copy_local(path.frame.locate(from), frame.locate(to), mask);
                     }
@@ -148,7 +153,7 @@ impl Warp {
         if body == Body::Printf {
             let (text, consumed) = printf::format(&mut spaces, lane, arguments[0], arguments[1])?;
             around.grid.print(&text);
-            around.grid.fuel -= text.len() as i64;
+            around.grid.fuel -= PRINTF_FUEL + text.len() as i64;
             if let Some(result) = site.result {
                 stacks[lane][frame.locate(result).range()].copy_from_slice(&consumed.to_le_bytes());
             }
