@@ -1,6 +1,10 @@
 //! The `netsim` command.
 
+mod exec;
+mod output_file;
+mod probe;
 mod proxy;
+mod site;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -19,11 +23,16 @@ struct Cli {
 enum Command {
     /// Put the link in front of any TCP service
     Proxy(proxy::Args),
+    /// Run your program behind the link, and show which of its lines wait
+    Exec(exec::Args),
+    /// Check a real gateway and token, and measure the path to it
+    Probe(probe::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
+    farwarp_gateway::run_helper_if_asked();
     run(Cli::parse()).unwrap_or_else(|error| {
         eprintln!("netsim: {error:#}");
         ExitCode::FAILURE
@@ -33,6 +42,8 @@ fn main() -> ExitCode {
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
         Some(Command::Proxy(args)) => proxy::run(&args),
+        Some(Command::Exec(args)) => exec::run(&args),
+        Some(Command::Probe(args)) => probe::run(&args),
         Some(Command::Completions { shell }) => {
             // The generator panics when a write fails, as it does into a closed pipe.
             let mut script = Vec::new();

@@ -155,7 +155,8 @@ fn reaches(address: SocketAddr, listener: SocketAddr) -> bool {
     address.port() == listener.port() && (address.ip() == listener.ip() || on_any_interface)
 }
 
-fn dial(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+/// Connects to the first of `addresses` that answers, as a link does for each client.
+pub fn dial(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
     let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
     for address in addresses {
         outcome = TcpStream::connect_timeout(address, DIAL_TIMEOUT);

@@ -6,11 +6,9 @@ use std::process::{Child, Command};
 use std::thread;
 use std::time::{Duration, Instant};
 
+pub use farwarp_testkit::{PATIENCE, skip};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, SeedableRng};
-
-/// Only a hang takes this long, however busy the machine.
-pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub const fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -89,12 +87,4 @@ pub fn random_bytes(length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     Xoshiro256PlusPlus::seed_from_u64(length as u64).fill_bytes(&mut bytes);
     bytes
-}
-
-/// Says that a test cannot run here, or fails where everything must.
-pub fn skip(reason: &str) {
-    let required = std::env::var_os("FARWARP_TEST_REQUIRE_ALL").is_some_and(|value| value == "1");
-    assert!(!required, "{reason}");
-    // Written directly, as the harness hides what a passing test prints.
-    _ = writeln!(std::io::stderr(), "skipped: {reason}");
 }
