@@ -1,10 +1,12 @@
 //! The `netsim` command.
 
 mod exec;
+mod experiment;
 mod output_file;
 mod probe;
 mod proxy;
 mod site;
+mod sweep;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -17,10 +19,14 @@ use clap::{CommandFactory, Parser, Subcommand};
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
+    #[command(flatten)]
+    experiment: experiment::Args,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run experiments at several round trips, and plot them on one HTML page
+    Sweep(Box<sweep::Args>),
     /// Put the link in front of any TCP service
     Proxy(proxy::Args),
     /// Run your program behind the link, and show which of its lines wait
@@ -41,6 +47,7 @@ fn main() -> ExitCode {
 
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
+        Some(Command::Sweep(args)) => sweep::run(&args),
         Some(Command::Proxy(args)) => proxy::run(&args),
         Some(Command::Exec(args)) => exec::run(&args),
         Some(Command::Probe(args)) => probe::run(&args),
@@ -51,9 +58,6 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
             std::io::stdout().write_all(&script)?;
             Ok(ExitCode::SUCCESS)
         }
-        None => {
-            Cli::command().print_help()?;
-            Ok(ExitCode::SUCCESS)
-        }
+        None => experiment::run(&cli.experiment),
     }
 }
