@@ -118,6 +118,12 @@ impl Format {
         }
     }
 
+    /// An `f64` NaN, made quiet, with its sign and as much of its payload as fits.
+    pub fn keep_nan(self, bits: u64) -> u64 {
+        let payload = (bits << 12 | 1 << 63) >> (64 - self.fraction_bits);
+        self.infinity() | payload | if bits >> 63 == 1 { self.sign_bit() } else { 0 }
+    }
+
     /// Rounds `significand * 2^exponent` to this format.
     pub fn compose(self, negative: bool, significand: u64, exponent: i32, round: Round) -> u64 {
         let sign = if negative { self.sign_bit() } else { 0 };

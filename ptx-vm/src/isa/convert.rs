@@ -106,6 +106,9 @@ fn source_value(mode: Mode, bits: u64) -> f64 {
 
 fn float_to_float(mode: Mode, bits: u64) -> u64 {
     let value = clamp(mode, source_value(mode, bits));
+    if value.is_nan() && mode.from == Type::F64 {
+        return format_of(mode.ty).keep_nan(bits);
+    }
     flushed(mode, mode.ty, format_of(mode.ty).encode(value, mode.round))
 }
 

@@ -13,32 +13,21 @@ struct Kind {
     exponent_bits: u32,
 }
 
-const WIDE: Kind = Kind {
-    bits: 64,
-    exponent_bits: 0,
-};
-const WORD: Kind = Kind {
-    bits: 32,
-    exponent_bits: 0,
-};
-const REAL: Kind = Kind {
-    bits: 64,
-    exponent_bits: 11,
-};
-const SINGLE: Kind = Kind {
-    bits: 32,
-    exponent_bits: 8,
-};
-const HALF: Kind = Kind {
-    bits: 16,
-    exponent_bits: 5,
-};
-const BFLOAT: Kind = Kind {
-    bits: 16,
-    exponent_bits: 8,
-};
+const WIDE: Kind = Kind::new(64, 0);
+const WORD: Kind = Kind::new(32, 0);
+const REAL: Kind = Kind::new(64, 11);
+const SINGLE: Kind = Kind::new(32, 8);
+const HALF: Kind = Kind::new(16, 5);
+const BFLOAT: Kind = Kind::new(16, 8);
 
 impl Kind {
+    const fn new(bits: u32, exponent_bits: u32) -> Self {
+        Self {
+            bits,
+            exponent_bits,
+        }
+    }
+
     fn sign(self) -> u64 {
         1 << (self.bits - 1)
     }

@@ -1,0 +1,9 @@
+mod cases;
+mod conformance;
+mod exercise;
+mod inputs;
+mod loading;
+mod mutation;
+mod printing;
+mod rig;
+mod running;
