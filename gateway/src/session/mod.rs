@@ -4,6 +4,8 @@
 //! executor's thread validates commands and drives the device, so a driver call that blocks never
 //! stalls the socket.
 
+#[cfg(any(test, feature = "fuzzing"))]
+mod audit;
 mod auto_graph;
 mod executor;
 mod host;
@@ -14,6 +16,8 @@ mod shared;
 mod socket;
 mod staging;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, mpsc};
@@ -27,6 +31,8 @@ use serde::{Deserialize, Serialize};
 use crate::device::cpu::{CpuDevice, CpuOptions};
 use crate::device::cuda::CudaDevice;
 use crate::device::{Device, DeviceError, DeviceResult};
+#[cfg(any(test, feature = "fuzzing"))]
+pub use audit::fuzz_one;
 use executor::Executor;
 pub use host::{Ending, Host, Resource, Settings, Status, Target, WAIT_BUCKETS};
 use shared::Shared;

@@ -7,7 +7,15 @@ use rand::{RngExt, SeedableRng};
 fn launch(function: u32) -> Launch {
     let (grid, block) = ([977, 1, 1], [512, 1, 1]);
     let (site, function) = (Site(function), FunctionId(function));
-    Launch { site, queue: Queue(0), function, grid, block, shared_bytes: 0, cooperative: false }
+    Launch {
+        site,
+        queue: Queue(0),
+        function,
+        grid,
+        block,
+        shared_bytes: 0,
+        cooperative: false,
+    }
 }
 
 /// Sends the launches in messages of `per_message`, checks what arrives, and counts the bytes.
@@ -16,12 +24,17 @@ fn bytes_for(launches: &[(u32, Vec<u8>)], per_message: usize) -> usize {
     let mut total = 0;
     for batch in launches.chunks(per_message) {
         let mut message = Vec::new();
-        batch.iter().for_each(|(function, tail)| encoder.push(&mut message, &launch(*function), tail));
+        batch
+            .iter()
+            .for_each(|(function, tail)| encoder.push(&mut message, &launch(*function), tail));
         encoder.finish(&mut message);
         total += message.len();
         let mut body = &message[..];
         for (function, tail) in batch {
-            assert_eq!(decoder.next(&mut body), Ok(Some((launch(*function).into(), &tail[..]))));
+            assert_eq!(
+                decoder.next(&mut body),
+                Ok(Some((launch(*function).into(), &tail[..])))
+            );
         }
         assert_eq!(decoder.next(&mut body), Ok(None));
     }
@@ -31,9 +44,14 @@ fn bytes_for(launches: &[(u32, Vec<u8>)], per_message: usize) -> usize {
 #[test]
 fn a_loop_costs_a_few_bytes_a_message() {
     for period in [1, 7, 1000] {
-        let launches: Vec<_> = (0..100_000).map(|index| (index % period, vec![1; 26])).collect();
+        let launches: Vec<_> = (0..100_000)
+            .map(|index| (index % period, vec![1; 26]))
+            .collect();
         let first_pass = 80 * period as usize;
-        assert!(bytes_for(&launches, 2500) < first_pass + 40 * 12, "period {period}");
+        assert!(
+            bytes_for(&launches, 2500) < first_pass + 40 * 12,
+            "period {period}"
+        );
     }
 }
 
@@ -54,14 +72,24 @@ fn any_mix_arrives_exactly_while_the_history_slides() {
         match rng.random_range(0..8) {
             0 => {
                 let near_limit = HISTORY_RECORD_BYTES - rng.random_range(0..100);
-                let len = if rng.random_ratio(1, 30) { near_limit } else { rng.random_range(0..200) };
-                launches.push((rng.random_range(0..9), (0..len).map(|_| rng.random()).collect()));
+                let len = if rng.random_ratio(1, 30) {
+                    near_limit
+                } else {
+                    rng.random_range(0..200)
+                };
+                launches.push((
+                    rng.random_range(0..9),
+                    (0..len).map(|_| rng.random()).collect(),
+                ));
             }
             1..4 => {
-                tail.iter_mut().filter(|_| rng.random_ratio(1, 9)).for_each(|byte| *byte ^= 0x55);
+                tail.iter_mut()
+                    .filter(|_| rng.random_ratio(1, 9))
+                    .for_each(|byte| *byte ^= 0x55);
                 launches.push((function, tail));
             }
-            _ => (0..rng.random_range(1..12)).for_each(|_| launches.push(launches[launches.len() - back].clone())),
+            _ => (0..rng.random_range(1..12))
+                .for_each(|_| launches.push(launches[launches.len() - back].clone())),
         }
     }
     bytes_for(&launches, 333);
@@ -71,18 +99,56 @@ fn any_mix_arrives_exactly_while_the_history_slides() {
 fn a_bad_reference_is_named() {
     let after_one_command = |reference: &[u8]| {
         let mut message = Vec::new();
-        Encoder::default().push(&mut message, &Notify { stream: StreamId(0) }, &[]);
+        Encoder::default().push(
+            &mut message,
+            &Notify {
+                stream: StreamId(0),
+            },
+            &[],
+        );
         message.extend(reference);
         let (mut decoder, mut body) = (Decoder::default(), &message[..]);
         decoder.next(&mut body).unwrap();
-        decoder.next(&mut body).map(|command| command.map(|(command, _)| command))
+        decoder
+            .next(&mut body)
+            .map(|command| command.map(|(command, _)| command))
     };
-    assert_eq!(after_one_command(&[0, 2, 1]), Err(WireError::BeyondHistory { distance: 2, held: 1 }));
-    assert_eq!(after_one_command(&[0, 0, 1]), Err(WireError::BeyondHistory { distance: 0, held: 1 }));
-    assert_eq!(after_one_command(&[0, 1, 0]), Err(WireError::RepeatCount(0)));
-    assert_eq!(after_one_command(&[1, 1, 1, 7, 9, 0]), Err(WireError::BadPatch));
-    assert_eq!(after_one_command(&[1, 1, 1, 0, 0, 0]), Err(WireError::BadPatch));
-    assert_eq!(after_one_command(&[0xff; 6]), Err(WireError::NumberTooLarge));
-    assert_eq!(after_one_command(&[22, 3, 0, 1, 2, 3]), Err(WireError::InvalidArchive("Notify")));
-    assert_eq!(after_one_command(&[120, 1, 1, 8, 9]), Ok(Some(Command::Unknown(120))));
+    assert_eq!(
+        after_one_command(&[0, 2, 1]),
+        Err(WireError::BeyondHistory {
+            distance: 2,
+            held: 1
+        })
+    );
+    assert_eq!(
+        after_one_command(&[0, 0, 1]),
+        Err(WireError::BeyondHistory {
+            distance: 0,
+            held: 1
+        })
+    );
+    assert_eq!(
+        after_one_command(&[0, 1, 0]),
+        Err(WireError::RepeatCount(0))
+    );
+    assert_eq!(
+        after_one_command(&[1, 1, 1, 7, 9, 0]),
+        Err(WireError::BadPatch)
+    );
+    assert_eq!(
+        after_one_command(&[1, 1, 1, 0, 0, 0]),
+        Err(WireError::BadPatch)
+    );
+    assert_eq!(
+        after_one_command(&[0xff; 6]),
+        Err(WireError::NumberTooLarge)
+    );
+    assert_eq!(
+        after_one_command(&[22, 3, 0, 1, 2, 3]),
+        Err(WireError::InvalidArchive("Notify"))
+    );
+    assert_eq!(
+        after_one_command(&[120, 1, 1, 8, 9]),
+        Ok(Some(Command::Unknown(120)))
+    );
 }

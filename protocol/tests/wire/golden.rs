@@ -32,7 +32,11 @@ fn the_wire_is_as_released() {
     let (function, graph, address, len) = (FunctionId(5), GraphId(6), 0x7_0000_0008, 9);
     let (queue, op, held_ns) = (Queue::from(graph), 10, 11);
     let name = || "a long name".to_string();
-    let matrix = |leading| Matrix { address, stride: 12, leading };
+    let matrix = |leading| Matrix {
+        address,
+        stride: 12,
+        leading,
+    };
     let mut text = String::new();
 
     pin!(text, Command:
@@ -121,12 +125,25 @@ fn the_wire_is_as_released() {
         Goodbye { code: Code::IDLE, message: name() },
     );
 
-    let file = |name: &str| SourceFile { name: name.into(), text: "text".into() };
-    let source = Source { program: file("p"), headers: vec![file("h")], options: vec!["-G".into()] };
+    let file = |name: &str| SourceFile {
+        name: name.into(),
+        text: "text".into(),
+    };
+    let source = Source {
+        program: file("p"),
+        headers: vec![file("h")],
+        options: vec!["-G".into()],
+    };
     line(&mut text, &source, Scratch::default().archive(&source));
-    let envelope = Envelope { number: 1, received: 2 };
+    let envelope = Envelope {
+        number: 1,
+        received: 2,
+    };
     line(&mut text, &envelope, &envelope.to_bytes());
-    for code in (0..=u16::MAX).map(Code).filter(|code| code.name() != "unknown") {
+    for code in (0..=u16::MAX)
+        .map(Code)
+        .filter(|code| code.name() != "unknown")
+    {
         writeln!(text, "{} {}", code.name(), code.0).unwrap();
     }
 
@@ -136,11 +153,21 @@ fn the_wire_is_as_released() {
 
 #[test]
 fn back_references_are_as_released() {
-    let notify = |stream| Notify { stream: StreamId(stream) };
-    let message = [[22, 4, 0, 5, 0, 0, 0].as_slice(), &[1, 1, 1, 3, 6, 0], &[0, 2, 3]].concat();
+    let notify = |stream| Notify {
+        stream: StreamId(stream),
+    };
+    let message = [
+        [22, 4, 0, 5, 0, 0, 0].as_slice(),
+        &[1, 1, 1, 3, 6, 0],
+        &[0, 2, 3],
+    ]
+    .concat();
     let (mut decoder, mut body) = (Decoder::default(), &message[..]);
     for stream in [5, 6, 5, 6, 5] {
-        assert_eq!(decoder.next(&mut body), Ok(Some((notify(stream).into(), &[][..]))));
+        assert_eq!(
+            decoder.next(&mut body),
+            Ok(Some((notify(stream).into(), &[][..])))
+        );
     }
     assert_eq!(decoder.next(&mut body), Ok(None));
 }

@@ -136,6 +136,12 @@ impl<D: Device> Executor<D> {
         }
     }
 
+    /// Lets all work finish, as when the client pauses.
+    #[cfg(any(test, feature = "fuzzing"))]
+    pub fn settle(&mut self) -> DeviceResult<()> {
+        self.drain().map(|()| self.replies.flush_all())
+    }
+
     /// Serves until the session ends.
     pub fn run(mut self, inbox: &mpsc::Receiver<Incoming>) {
         let Err(reason) = self.serve(inbox);
