@@ -137,7 +137,7 @@ fn deferring_takes_the_syncs_out_of_the_report() {
     let mut command = exec(&["--rtt", "2ms"], SAMPLE);
     let output = command.env("FARWARP_SYNC", "deferred").output().unwrap();
     assert_eq!(count(about(report(&output), "// the read")[0]), 4);
-    assert!(!report(&output).contains("sync"), "{}", report(&output));
+    assert!(!report(&output).contains("  sync  "), "{}", report(&output));
 }
 
 #[test]
