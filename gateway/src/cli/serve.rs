@@ -92,7 +92,10 @@ async fn serve(args: ServeArgs) -> Result<()> {
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
     );
-    let supervisor = Supervisor::start(Box::new(move || args.config())).await?;
+    let supervisor = tokio::select! {
+        started = Supervisor::start(Box::new(move || args.config())) => started?,
+        () = stops.next() => return Ok(()),
+    };
     let socket = match &supervisor.policy().config.admin_socket {
         Some(path) => Some(admin::Socket::bind(path)?),
         // Nobody asked for it, so its absence must not stop the gateway.

@@ -3,9 +3,7 @@
 use crate::session::Target;
 
 /// Long and short spellings of the options that take no value.
-const SWITCHES: [(&str, &str); 19] = [
-    ("builtin-initializer-list", "builtin-initializer-list"),
-    ("builtin-move-forward", "builtin-move-forward"),
+const SWITCHES: &[(&str, &str)] = &[
     ("device-as-default-execution-space", "default-device"),
     ("device-debug", "G"),
     ("device-float128", "device-float128"),
@@ -19,14 +17,10 @@ const SWITCHES: [(&str, &str); 19] = [
     ("no-source-include", "no-source-include"),
     ("restrict", "restrict"),
     ("use_fast_math", "use_fast_math"),
-    ("warn-on-spills", "warn-spills"),
-    ("Wreorder", "Wreorder"),
-    ("Wno-deprecated-gpu-targets", "Wno-deprecated-gpu-targets"),
-    ("Wno-deprecated-declarations", "Wno-deprecated-declarations"),
 ];
 
 /// The same for those that take one. None of them names a file on the gateway.
-const VALUED: [(&str, &str); 21] = [
+const VALUED: &[(&str, &str)] = &[
     ("brief-diagnostics", "brief-diag"),
     ("builtin-initializer-list", "builtin-initializer-list"),
     ("builtin-move-forward", "builtin-move-forward"),
@@ -47,7 +41,6 @@ const VALUED: [(&str, &str); 21] = [
     ("prec-sqrt", "prec-sqrt"),
     ("std", "std"),
     ("undefine-macro", "U"),
-    ("warning-as-error", "Werror"),
 ];
 
 #[derive(Debug, PartialEq, Eq)]
@@ -69,7 +62,7 @@ pub fn choose(given: &[String], target: Target, known: &[u32]) -> Result<Chosen,
             let mut spellings = table.iter();
             spellings.find_map(|(long, short)| (name == *long || name == *short).then_some(*long))
         };
-        match (find(&SWITCHES), find(&VALUED), value) {
+        match (find(SWITCHES), find(VALUED), value) {
             (Some(switch), _, None) => options.push(format!("--{switch}")),
             (_, Some(long), value) => {
                 let value = value.or_else(|| given.next());

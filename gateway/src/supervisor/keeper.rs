@@ -115,6 +115,7 @@ impl Keeper {
         pump: &mut Option<Pump>,
     ) -> io::Result<()> {
         let stall = self.supervisor.policy().config.timeouts.stall;
+        let compile_limit = self.supervisor.policy().config.compiler.timeout;
         let limit = stall.unwrap_or(Duration::MAX);
         let period = (limit / 4).clamp(Duration::from_millis(10), LEAST_PATIENCE);
         let mut ticks = tokio::time::interval_at(Instant::now() + period, period);
@@ -149,8 +150,9 @@ impl Keeper {
                 },
                 report = worker.next_report() => match report {
                     Some(Report::Status(status)) if silence.take().is_some() => {
-                        // Compiling has a time limit of its own.
-                        if status.stalled_for >= limit && !compiling.load(Ordering::Relaxed) {
+                        // Compiling has a time limit of its own, on top.
+                        let excused = compile_limit * u32::from(compiling.load(Ordering::Relaxed));
+                        if status.stalled_for.saturating_sub(excused) >= limit {
                             self.end_stalled("the submitted work made no progress", limit);
                         }
                         self.update(|entry| entry.status = status);
