@@ -20,8 +20,8 @@ pub(super) struct Tally {
     lines: HashMap<Call, Line>,
     replay: Replay,
     rtt: Option<Duration>,
-    /// From the quickest ping: its round trip, and our clock less the gateway's.
-    clock: Option<(Duration, i128)>,
+    /// Our clock less the gateway's.
+    clock_offset: Option<i128>,
     busy_ns: u64,
     reported_busy_ns: u64,
     /// Zero until the session is open.
@@ -71,7 +71,7 @@ impl Tally {
             lines: HashMap::new(),
             replay: Replay::default(),
             rtt: None,
-            clock: None,
+            clock_offset: None,
             busy_ns: 0,
             reported_busy_ns: 0,
             connect_trips: 0,
@@ -108,11 +108,8 @@ impl Tally {
         }
         let flight = wait.answered - wait.asked;
         let held = wait.held.min(flight);
-        // A quicker answer than the pings' was already on its way when the program asked.
-        let rtt = self.clock.map_or(flight - held, |(rtt, _)| rtt);
-        if self.clock.is_none() {
-            self.rtt = Some(self.rtt.map_or(rtt, |known| known.min(rtt)));
-        }
+        // Only a guess until a ping is back: a completion may have been on its way already.
+        let rtt = self.rtt.unwrap_or(flight - held);
         let since_open = |at: Instant| (at - self.opened).as_secs_f64();
         let exchange = Exchange {
             asked: since_open(wait.asked),
@@ -120,7 +117,7 @@ impl Tally {
             answered: since_open(wait.answered),
             held: held.as_secs_f64(),
         };
-        (self.replay).exchange(&exchange, self.rtt.unwrap_or(rtt).as_secs_f64());
+        (self.replay).exchange(&exchange, rtt.as_secs_f64());
         self.replay.traffic(wait.bytes);
         if !blocked {
             return;
@@ -170,11 +167,10 @@ impl Tally {
     }
 
     pub fn pong(&mut self, sent: Instant, rtt: Duration, gateway_ns: u64) {
-        if self.clock.is_none_or(|(best, _)| rtt < best) {
-            let offset = i128::from(self.epoch_ns(sent + rtt / 2)) - i128::from(gateway_ns);
-            self.clock = Some((rtt, offset));
-            self.rtt = Some(rtt);
-        }
+        // The latest reading counts, since the two clocks drift apart.
+        let offset = i128::from(self.epoch_ns(sent + rtt / 2)) - i128::from(gateway_ns);
+        self.clock_offset = Some(offset);
+        self.rtt = Some(self.rtt.map_or(rtt, |known| known.min(rtt)));
     }
 
     pub fn busy(&mut self, busy_ns: u64) {
@@ -223,7 +219,7 @@ impl Tally {
         if let Some(timeline) = &mut self.timeline {
             part.spans = std::mem::take(&mut timeline.waits);
             part.spans_omitted = std::mem::take(&mut timeline.omitted);
-            if let Some((_, offset)) = self.clock {
+            if let Some(offset) = self.clock_offset {
                 part.spans
                     .extend(timeline.activity.drain(..).map(|span| Span {
                         start_ns: u64::try_from(i128::from(span.start_ns) + offset).unwrap_or(0),

@@ -111,7 +111,7 @@ fn conclude(
     report: &mut String,
 ) -> Result<()> {
     let profile = Profile::load(profile_path)?;
-    if profile.lines().next().is_none() {
+    if profile.run_time().is_zero() {
         *report += "The program opened no Farwarp session, so there is no profile.\n";
         return Ok(());
     }
