@@ -89,7 +89,7 @@ impl ContextBuilder {
 
     /// Dials this `HOST:PORT`, such as a tunnel's, while TLS still checks the name in the URL.
     ///
-    /// `FARWARP_CONNECT_TO`, which counts only when the URL also comes from the environment.
+    /// `FARWARP_CONNECT_TO`, which counts only for the URL that `FARWARP_URL` names.
     pub fn connect_to(mut self, address: impl fmt::Display) -> Self {
         self.connect_to = Some(address.to_string());
         self

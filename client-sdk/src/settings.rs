@@ -30,14 +30,12 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub fn resolve(builder: &ContextBuilder) -> Result<Self> {
-        let (urls, connect_to) = if builder.urls.is_empty() {
-            (
-                variable("FARWARP_URL").unwrap_or_else(|| DEFAULT_URL.into()),
-                variable("FARWARP_CONNECT_TO"),
-            )
-        } else {
-            (builder.urls.join(","), None)
+        let usual_urls = variable("FARWARP_URL").unwrap_or_else(|| DEFAULT_URL.into());
+        let urls = match &builder.urls[..] {
+            [] => usual_urls.clone(),
+            given => given.join(","),
         };
+        let connect_to = variable("FARWARP_CONNECT_TO").filter(|_| trim(&urls) == usual_urls);
         let gateways = (urls.split(',').map(trim))
             .filter(|url| !url.is_empty())
             .map(Address::parse)

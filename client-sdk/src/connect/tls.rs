@@ -30,6 +30,8 @@ pub(super) fn config(ca_file: Option<&Path>) -> Result<Arc<ClientConfig>> {
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     }
     // Named, since the process may have no default provider, or another.
+    // ring needs only a C compiler to build. It is deprecated for lacking post-quantum key exchange.
+    #[allow(deprecated)]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let config = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()

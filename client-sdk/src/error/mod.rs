@@ -54,7 +54,7 @@ impl DriverError {
 
     /// The SDK method that failed, such as `launch`.
     ///
-    /// For a fault, this and the next two are known only if there is a single suspect.
+    /// For a fault, this and the next two are known only if a single line's kernel is suspected.
     pub fn operation(&self) -> Option<&'static str> {
         self.0.call.map(|call| call.operation)
     }
@@ -108,7 +108,9 @@ impl DriverError {
                 })
             })
             .collect();
-        let (call, kernel) = match suspects.as_slice() {
+        // A graph's launch is listed beside its nodes, and only a kernel can be guilty.
+        let kernels: Vec<_> = suspects.iter().filter(|s| s.kernel().is_some()).collect();
+        let (call, kernel) = match kernels[..] {
             [] => (calls(failed.site).first().copied(), &failed.kernel),
             [only] => (Some(only.call), &only.kernel),
             _ => (None, &failed.kernel),
@@ -156,7 +158,7 @@ impl Suspect {
         self.call.location
     }
 
-    /// The kernel, unless the work is a copy or the like.
+    /// The kernel, unless the work is the launch of a graph, whose nodes follow it.
     pub fn kernel(&self) -> Option<&str> {
         named(&self.kernel)
     }
@@ -214,6 +216,10 @@ impl Display for DriverError {
         }
         if details.suspects_omitted > 0 {
             write!(f, "\n  and {} more lines", details.suspects_omitted)?;
+        }
+        let kernels = details.suspects.iter().filter(|s| s.kernel().is_some());
+        if kernels.map(Suspect::count).fold(0, u64::saturating_add) <= 1 {
+            return Ok(());
         }
         f.write_str("\nRun with FARWARP_PINPOINT_FAULTS=1 to find the exact launch.")
     }

@@ -188,7 +188,6 @@ impl Queue {
     }
 
     pub fn clear_error(&mut self, call: Call) -> Goal {
-        self.forget_order();
         let op = self.wire.op() + 1;
         self.shared.inbox.lock().clears.push_back(op);
         self.request(call, |_| ClearError {})

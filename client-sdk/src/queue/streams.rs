@@ -183,12 +183,4 @@ impl Queue {
             self.stream(stream).notified = self.wire.push(&Notify { stream }, &[]);
         }
     }
-
-    /// After a failure the gateway has skipped work, so nothing is known to follow anything.
-    pub(super) fn forget_order(&mut self) {
-        self.epoch += 1;
-        for stream in &mut self.streams {
-            stream.seen.clear();
-        }
-    }
 }
