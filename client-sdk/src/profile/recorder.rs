@@ -106,6 +106,11 @@ impl Recorder {
         self.note(|tally| tally.waited(wait));
     }
 
+    /// Dropping the last handle, at `began`, has now closed the session.
+    pub fn dropped(&self, began: Instant) {
+        self.note(|tally| tally.dropped(began));
+    }
+
     /// The program polled an event or a handle, which was not ready.
     pub fn polled(&self, location: &'static Location<'static>) {
         self.note(|tally| tally.polled(location));

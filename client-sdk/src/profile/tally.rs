@@ -24,7 +24,8 @@ pub(super) struct Tally {
     clock_offset: Option<i128>,
     busy_ns: u64,
     reported_busy_ns: u64,
-    /// Zero until the session is open.
+    /// None until the session is open.
+    opened_at: Option<&'static Location<'static>>,
     connect_trips: u32,
     /// Held back until the round trip is known, which divides it into its shares.
     connect: Option<(Wait, u32)>,
@@ -74,6 +75,7 @@ impl Tally {
             clock_offset: None,
             busy_ns: 0,
             reported_busy_ns: 0,
+            opened_at: None,
             connect_trips: 0,
             connect: None,
             last_blocking: None,
@@ -82,7 +84,7 @@ impl Tally {
     }
 
     pub fn has_connected(&self) -> bool {
-        self.connect_trips > 0
+        self.opened_at.is_some()
     }
 
     pub fn connected(&mut self, location: &'static Location<'static>, round_trips: u32) {
@@ -99,6 +101,7 @@ impl Tally {
         self.connect = Some((wait, thread_number()));
         self.replay.connect(round_trips);
         self.connect_trips = round_trips;
+        self.opened_at = Some(location);
     }
 
     pub fn waited(&mut self, wait: &Wait) {
@@ -126,6 +129,29 @@ impl Tally {
         self.count(wait, held.min(gpu_done - wait.began), thread_number());
         if let Some(last) = self.last_blocking.replace(*wait) {
             self.judge(&last, wait);
+        }
+    }
+
+    /// A drop has no source line, so its wait goes to the line that connected.
+    pub fn dropped(&mut self, began: Instant) {
+        let answered = Instant::now();
+        // Quicker than a round trip, the session had ended already.
+        if let Some((location, rtt)) = self.opened_at.zip(self.rtt)
+            && let Some(held) = (answered - began).checked_sub(rtt)
+            && self
+                .last_blocking
+                .is_none_or(|last| last.kind != WaitKind::Close)
+        {
+            self.waited(&Wait {
+                location,
+                kind: WaitKind::Close,
+                asked: began,
+                began,
+                answered,
+                held,
+                launches: 0,
+                bytes: 0,
+            });
         }
     }
 

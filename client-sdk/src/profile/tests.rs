@@ -215,6 +215,17 @@ fn advice_fits_the_waits() {
 }
 
 #[test]
+fn a_drop_that_waited_is_charged_to_the_line_that_connected() {
+    let (script, connect) = (Script::new(ms(5), None), Location::caller());
+    script.recorder.connected(connect, 2);
+    std::thread::sleep(ms(5));
+    script.recorder.dropped(script.start);
+    let profile = script.profile();
+    let close = profile.lines().find(|line| line.kind() == "close").unwrap();
+    assert_eq!((close.line(), close.network()), (connect.line(), ms(5)));
+}
+
+#[test]
 fn the_timeline_is_bounded_and_on_the_clients_clock() {
     let script = Script::new(ms(10), None);
     for _ in 0..timeline::MAX_SPANS + 7 {

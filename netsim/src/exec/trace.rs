@@ -70,16 +70,17 @@ fn render(profile: &Profile, link: &[Activity]) -> Result<Vec<u8>> {
                 bytes,
             } => {
                 // Transits overlap without nesting, which only asynchronous events may do.
+                let id = json!({ "local": format!("{id:#x}") });
                 let name = if direction == Direction::Up {
                     "up"
                 } else {
                     "down"
                 };
                 emit(
-                    json!({"ph": "b", "cat": "link", "name": name, "id": id, "ts": micros(sent),
+                    json!({"ph": "b", "cat": "link", "name": name, "id2": id, "ts": micros(sent),
                     "args": {"bytes": bytes}}),
                 )?;
-                emit(json!({"ph": "e", "cat": "link", "name": name, "id": id,
+                emit(json!({"ph": "e", "cat": "link", "name": name, "id2": id,
                     "ts": micros(arrived)}))?;
                 continue;
             }
