@@ -80,7 +80,7 @@ fn describe(gpu: &Arc<CudaContext>, connect_time: Duration) -> Result<()> {
             let (major, minor) = (version / 1000, version % 1000 / 10);
             format!("{name}, {memory}, CUDA {major}.{minor}, {place}")
         }
-        (DeviceKind::Cpu, _) => format!("none; kernels are interpreted on {name}, {memory}"),
+        (DeviceKind::Cpu, _) => format!("none; it serves {name}, {memory}"),
         _ => format!("{name}, {memory}, {place}"),
     };
     say("GPU", &device)?;
@@ -104,7 +104,7 @@ fn ping(gpu: &Arc<CudaContext>) -> Result<Vec<Duration>> {
     Ok(pings)
 }
 
-/// Transfers double in size, which also takes TCP past its slow start.
+/// Transfers grow step by step, which also takes TCP past its slow start.
 fn bandwidth(gpu: &Arc<CudaContext>, rtt: Duration) -> Result<()> {
     let largest = (gpu.mem_get_info()?.0 / 2).min(TRANSFER_BYTES.end);
     if largest < TRANSFER_BYTES.start {
@@ -129,10 +129,11 @@ fn bandwidth(gpu: &Arc<CudaContext>, rtt: Duration) -> Result<()> {
         let down = start.elapsed() - up;
         ensure!(sent == received, "data came back from the gateway changed");
         // The slower direction sets the size, so that a lopsided link takes no longer.
-        if up.max(down) > ENOUGH.max(rtt * 8) || length * 2 > largest {
+        if up.max(down) > ENOUGH.max(rtt * 8) || length == largest {
             break [up, down];
         }
-        length *= 2;
+        let growth = if up.max(down) < ENOUGH / 4 { 4 } else { 2 };
+        length = (length * growth).min(largest);
     };
     let [up, down] = [up, down].map(|time| {
         // The last byte's way out and the answer's way back move no data.

@@ -1,5 +1,7 @@
 //! What to change at a line, judged from the waits seen there.
 
+use std::time::Duration;
+
 use super::line::{Line, WaitKind};
 use super::report::time;
 
@@ -9,6 +11,8 @@ const HABIT: u64 = 3;
 pub(super) fn for_line(line: &Line) -> Option<String> {
     let count = line.count();
     let mostly_avoidable = line.avoidable > 0 && line.avoidable >= count / 2;
+    let transfer = Duration::from_nanos(line.transfer_ns);
+    let mut gain = line.network().saturating_sub(transfer);
     let advice = match line.kind {
         WaitKind::Poll if line.polls >= HABIT => {
             return Some(format!(
@@ -20,6 +24,18 @@ pub(super) fn for_line(line: &Line) -> Option<String> {
         }
         // Where the GPU takes nine tenths of a wait, hiding the network gains little.
         _ if line.network() < line.gpu() / 9 => return None,
+        WaitKind::Read if transfer > gain => {
+            gain = transfer;
+            "most of this time goes to moving data: keep it on the device, or reduce it there and \
+             read the result"
+                .into()
+        }
+        kind if transfer > gain || (kind == WaitKind::Queue && count >= HABIT) => {
+            gain = gain.max(transfer);
+            "most of this time goes to sending what was queued: keep data on the device, or send \
+             what never changes through the upload cache"
+                .into()
+        }
         WaitKind::Sync if line.avoidable >= count && count > 0 => match count {
             1 => "this sync comes just before a read, which waits by itself: remove it".into(),
             _ => format!(
@@ -57,10 +73,7 @@ pub(super) fn for_line(line: &Line) -> Option<String> {
         WaitKind::Connect if count >= HABIT => {
             format!("this connects {count} times: keep one context and share it")
         }
-        WaitKind::Queue if count >= HABIT => "the link carries less than the program queues here: \
-            keep data on the device, or send what never changes through the upload cache"
-            .into(),
         _ => return None,
     };
-    Some(format!("{advice} (up to {} to gain)", time(line.network())))
+    Some(format!("{advice} (up to {} to gain)", time(gain)))
 }

@@ -52,6 +52,8 @@ pub struct Line {
     pub(super) kind: WaitKind,
     network_ns: u64,
     gpu_ns: u64,
+    /// The part of `network_ns` that went to moving bulk data, beyond the round trips.
+    pub(super) transfer_ns: u64,
     /// How many waits took each time, rounded to [`PRECISION_BITS`].
     waits_ns: BTreeMap<u64, u64>,
     /// Waits that a single round trip could have shared with a neighbour: syncs just before a read,
@@ -72,6 +74,7 @@ impl Line {
             kind,
             network_ns: 0,
             gpu_ns: 0,
+            transfer_ns: 0,
             waits_ns: BTreeMap::new(),
             avoidable: 0,
             polls: 0,
@@ -155,6 +158,7 @@ impl Line {
     pub(super) fn absorb(&mut self, other: Self) {
         self.network_ns = self.network_ns.saturating_add(other.network_ns);
         self.gpu_ns = self.gpu_ns.saturating_add(other.gpu_ns);
+        self.transfer_ns = self.transfer_ns.saturating_add(other.transfer_ns);
         self.avoidable = self.avoidable.saturating_add(other.avoidable);
         self.polls = self.polls.saturating_add(other.polls);
         for (wait, count) in other.waits_ns {

@@ -9,6 +9,9 @@ use super::forecast::{Exchange, Replay};
 use super::timeline::{MAX_SPANS, What, thread_number};
 use super::{Line, Profile, Session, SessionId, Span, Wait, WaitKind, nanos};
 
+/// A wait that follows this much traffic may have been for the data and not the distance.
+const BULK_BYTES: u64 = 64 << 10;
+
 type Call = (&'static Location<'static>, WaitKind);
 
 /// Times in nanoseconds count from the Unix epoch, unless they are the gateway's.
@@ -126,7 +129,13 @@ impl Tally {
             return;
         }
         let gpu_done = wait.answered - (flight - held) / 2;
-        self.count(wait, held.min(gpu_done - wait.began), thread_number());
+        let gpu = held.min(gpu_done - wait.began);
+        self.count(wait, gpu, thread_number());
+        let bytes_before = self.last_blocking.map_or(0, |last| last.bytes);
+        if wait.bytes.saturating_sub(bytes_before) >= BULK_BYTES {
+            let transfer = (wait.answered - wait.began).saturating_sub(gpu + rtt);
+            self.line((wait.location, wait.kind)).transfer_ns += nanos(transfer);
+        }
         if let Some(last) = self.last_blocking.replace(*wait) {
             self.judge(&last, wait);
         }

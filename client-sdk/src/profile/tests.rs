@@ -205,6 +205,16 @@ fn advice_fits_the_waits() {
         "{readback}"
     );
     assert!(readback.contains("loop on the device") && !readback.contains("together"));
+    let download = advice(|script| {
+        script.bytes = 100 << 20;
+        let mut read = script.ask(WaitKind::Read);
+        read.answered += ms(2000);
+        script.collect(read);
+    });
+    assert!(
+        download.contains("moving data") && download.contains("2.00 s to gain"),
+        "{download}"
+    );
     let gpu_bound = advice(|script| {
         for _ in 0..5 {
             script.launch(ms(5000));
