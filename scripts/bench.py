@@ -350,8 +350,10 @@ def summarize(bench: Bench, figures: list[Figure]) -> tuple[str, bool]:
         if bench.steps == FULL_STEPS
         else f"{bench.steps} of {FULL_STEPS} steps"
     )
+    counts = bench.steps == FULL_STEPS and bench.device == "cuda"
+    caveat = "" if counts else " The targets are meant for a GPU at full size."
     lines = [
-        f"{bench.device_name}, {size}.\n",
+        f"{bench.device_name}, {size}.{caveat}\n",
         "| Case | At most | Measured | Met | Runs | Range | Median run |",
         "|---|--:|--:|---|--:|--:|---|",
     ]

@@ -40,3 +40,12 @@ pub fn exit_code() -> ExitCode {
         signal => ExitCode::from(128 + signal as u8),
     }
 }
+
+/// Ends the process with that status if the user has asked to stop. No exit handler runs: the CUDA
+/// driver's would pull its state from under a thread that is still launching.
+pub fn exit_if_requested() {
+    match RECEIVED.load(Ordering::SeqCst) {
+        0 => {}
+        signal => signal_hook::low_level::exit(128 + signal),
+    }
+}

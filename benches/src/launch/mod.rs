@@ -81,7 +81,7 @@ pub(crate) static WORKLOAD: Workload = Workload {
             interleaved / interleaved,
             all,
             Always,
-            "the jobs together; each queues a step when its last one is done"
+            "the jobs together; each polls for its last step, then queues the next"
         ),
         pattern!(
             pool / interleaved,

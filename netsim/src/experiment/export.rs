@@ -90,7 +90,7 @@ impl Record {
             sync: case.policy.name(),
             rtt_ms: millis(case.rtt),
             launches: row.launches,
-            seconds: seconds(row.time),
+            seconds: seconds(row.remote.time),
             native_seconds: row.native.map(|native| seconds(native.time)),
             round_trips: counts.round_trips(),
             submissions: counts.submissions(),
@@ -187,7 +187,7 @@ fn hdr_log(results: &Results) -> Result<Vec<u8>> {
         );
         let tag = Tag::new(&tag).context("a pattern's name is no valid tag")?;
         let start = row.started.duration_since(origin).unwrap_or_default();
-        writer.write_histogram(&row.waits, start, row.time, Some(tag))?;
+        writer.write_histogram(&row.waits, start, row.remote.time, Some(tag))?;
     }
     Ok(log)
 }

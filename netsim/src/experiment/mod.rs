@@ -88,6 +88,7 @@ pub fn conduct(
         console,
         link_text: table::describe_link(&link, &rtts),
         link: link.clone(),
+        why_this_device: gateway.why_this_device().map(String::from),
         total: cases.len(),
         only_table,
         results: None,
@@ -121,7 +122,8 @@ pub fn conduct(
         let (pattern, policy) = (case.pattern.name, case.policy.name());
         bail!("{pattern} ({policy}) gave a wrong result: {flaw}");
     }
-    Ok(interrupt::exit_code())
+    interrupt::exit_if_requested();
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Measures on a thread of its own, so that Ctrl-C need not wait for a row to end.
@@ -148,6 +150,7 @@ struct Watcher {
     table: Table,
     link: LinkConfig,
     link_text: String,
+    why_this_device: Option<String>,
     total: usize,
     /// With no file to write, there is no point in going on once the table's reader has gone.
     only_table: bool,
@@ -162,8 +165,11 @@ impl Watcher {
             self.console.progress(done, self.total, &activity);
             match news.recv_timeout(TICK) {
                 Ok(News::Device(device)) => {
-                    self.console
-                        .print(&self.table.preamble(&device, &self.link_text));
+                    self.console.print(&self.table.preamble(
+                        &device,
+                        self.why_this_device.as_deref(),
+                        &self.link_text,
+                    ));
                     self.results = Some(Results {
                         device,
                         link: self.link.clone(),

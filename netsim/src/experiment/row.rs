@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use farwarp::Counters;
+use farwarp_benches::pace::Timed;
 use farwarp_benches::{Pattern, Size, Waits, Workload};
 use farwarp_netsim::link::LinkConfig;
 use hdrhistogram::Histogram;
@@ -82,10 +83,8 @@ pub struct Row {
     pub units: u64,
     pub launches: u64,
     pub bytes: Option<u64>,
-    pub time: Duration,
+    pub remote: Timed,
     pub native: Option<Timed>,
-    /// The whole path's round trip, the real network's included.
-    pub latency: Duration,
     pub counts: Counters,
     pub busy: Duration,
     /// In nanoseconds. Waits for room in the queue are left out.
@@ -93,14 +92,6 @@ pub struct Row {
     pub timeline: Timeline,
     /// What the check found wrong, on either side.
     pub flaw: Option<String>,
-}
-
-/// A native run.
-#[derive(Clone, Copy)]
-pub struct Timed {
-    pub time: Duration,
-    /// The round trip of the link that it crossed, if any.
-    pub latency: Duration,
 }
 
 /// In seconds from the row's start.
@@ -118,12 +109,11 @@ impl Row {
 
     /// Seconds at full size.
     pub fn full_time(&self) -> f64 {
-        let once = self.case.runs_ahead().then_some(self.latency);
-        self.project(self.time, once.unwrap_or_default())
+        self.remote.projected(self.scale())
     }
 
     pub fn full_native_time(&self) -> Option<f64> {
-        (self.native).map(|native| self.project(native.time, native.latency))
+        self.native.map(|native| native.projected(self.scale()))
     }
 
     pub fn slowdown(&self) -> Option<f64> {
@@ -132,7 +122,7 @@ impl Row {
 
     /// The share of the time at full size in which the device has work, from 0 to 1.
     pub fn busy_share(&self) -> f64 {
-        let busy = self.project(self.busy, Duration::ZERO);
+        let busy = self.busy.as_secs_f64() * self.scale();
         (busy / self.full_time().max(f64::MIN_POSITIVE)).min(1.0)
     }
 
@@ -142,12 +132,8 @@ impl Row {
         (!self.waits.is_empty()).then(|| Duration::from_nanos(nanos))
     }
 
-    /// Scales all of `time` to full size, but for the part that is paid only `once`. When that
-    /// part is most of the time, too little is known of the rest, and at least half is scaled.
-    fn project(&self, time: Duration, once: Duration) -> f64 {
-        let once = once.min(time / 2);
-        let scale = self.case.full_units() as f64 / self.units as f64;
-        once.as_secs_f64() + (time - once).as_secs_f64() * scale
+    fn scale(&self) -> f64 {
+        self.case.full_units() as f64 / self.units as f64
     }
 }
 
@@ -183,12 +169,18 @@ pub mod samples {
             units,
             launches: units * 1000,
             bytes: None,
-            time: Duration::from_millis(millis),
+            remote: Timed {
+                time: Duration::from_millis(millis),
+                once: if policy == Policy::Deferred {
+                    rtt
+                } else {
+                    Duration::ZERO
+                },
+            },
             native: Some(Timed {
                 time: busy,
-                latency: Duration::ZERO,
+                once: Duration::ZERO,
             }),
-            latency: rtt,
             counts: Counters::default(),
             busy,
             waits: Histogram::new(3).unwrap(),
@@ -216,7 +208,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_projection_repeats_the_round_trip_only_where_the_program_would() {
+    fn a_projection_scales_all_but_what_is_paid_once() {
         let strict = row("graph", Policy::Strict, 10, 720, 20);
         assert!((strict.full_time() - 72.0).abs() < 1e-9);
         assert!((strict.slowdown().unwrap() - 36.0).abs() < 1e-9);

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use farwarp::SyncPolicy;
 use farwarp::profile::{Detail, Profile, Span};
 use farwarp_benches::gpu::{Cuda, Local, Remote};
-use farwarp_benches::pace::{self, Pace};
+use farwarp_benches::pace::{self, Fit, Pace};
 use farwarp_benches::{Size, Waits};
 use farwarp_netsim::link::LinkConfig;
 use farwarp_netsim::units::format_duration;
@@ -57,7 +57,7 @@ pub struct Runner<'a> {
     /// Rows share sessions, since one that starts or ends keeps the device busy for a while.
     sessions: HashMap<Settings, Remote>,
     /// Units that fit in the budget on this link, for patterns to which the policy is all one.
-    fits: HashMap<(&'static str, Size), u64>,
+    fits: HashMap<(&'static str, Size), Fit>,
 }
 
 impl<'a> Runner<'a> {
@@ -145,31 +145,35 @@ impl<'a> Runner<'a> {
         _ = self
             .news
             .send(News::Doing(format!("{}: sizing", label(&case))));
-        let limit = self.limit(&case, &gpu).with_context(|| label(&case))?;
+        let fit = self.fit(&case, &gpu).with_context(|| label(&case))?;
         if !case.pattern.reloads && gpu.context().counters().launches() > 0 {
             gpu = self.connect(route, settings)?;
         }
-        self.time(case, &gpu, limit).with_context(|| label(&case))
+        self.time(case, &gpu, fit).with_context(|| label(&case))
     }
 
-    fn time(&mut self, case: Case, gpu: &Remote, limit: u64) -> Result<Row> {
+    fn time(&mut self, case: Case, gpu: &Remote, fit: Fit) -> Result<Row> {
         let news = self.news;
         let doing = |part| _ = news.send(News::Doing(format!("{}: {part}", label(&case))));
         let context = gpu.context();
 
         doing("preparing");
         let mut program = (case.pattern.remote)(gpu, &case.size)?;
-        program.ready(limit)?;
+        program.ready(fit.units)?;
 
         doing("remote");
         let before = context.counters();
         context.take_profile();
         let started = SystemTime::now();
-        let mut pace = Pace::start(limit, self.budget.filter(|_| !case.runs_ahead()));
+        let mut pace = Pace::start(fit.units, self.budget.filter(|_| !case.runs_ahead()));
         program.run(&mut pace)?;
-        let time = pace.elapsed();
+        let mut remote = pace.timed();
         let profile = context.take_profile().unwrap_or_default();
         let counts = context.counters().since(&before);
+
+        if case.runs_ahead() {
+            remote = remote.with_estimate(self.latency(gpu) + fit.set_up);
+        }
 
         let mut row = Row {
             case,
@@ -177,16 +181,15 @@ impl<'a> Runner<'a> {
             units: pace.units(),
             launches: program.launches(),
             bytes: program.bytes(),
-            time,
+            remote,
             native: None,
-            latency: self.latency(gpu),
-            busy: counts.device_busy().min(time),
+            busy: counts.device_busy().min(remote.time),
             counts,
             waits: waits(&profile)?,
             timeline: timeline(&profile, case.timeline.unwrap_or_default()),
             flaw: program.check()?,
         };
-        drop(program);
+        // The program is dropped only after this, since the gateway's clearing up would disturb it.
         if let Some(twins) = &mut self.twins {
             doing("native");
             let (timed, flaw) = twins.run(&case, &self.link, row.units)?;
@@ -197,30 +200,34 @@ impl<'a> Runner<'a> {
     }
 
     /// The most units that the case may run, so that neither side outlasts the budget.
-    fn limit(&mut self, case: &Case, gpu: &Remote) -> Result<u64> {
+    fn fit(&mut self, case: &Case, gpu: &Remote) -> Result<Fit> {
+        let full = case.full_units();
+        let mut fit = Fit {
+            units: full,
+            set_up: Duration::ZERO,
+        };
         let Some(budget) = self.budget else {
-            return Ok(case.full_units());
+            return Ok(fit);
         };
-        let native = match &mut self.twins {
-            Some(twins) => twins.fit(case, &self.link, budget)?,
-            None => case.full_units(),
-        };
-        if !case.runs_ahead() {
-            return Ok(native);
-        }
         let key = (case.pattern.name, case.size);
-        if let Some(&units) = self.fits.get(&key) {
-            return Ok(units);
+        if let Some(&fit) = self.fits.get(&key) {
+            return Ok(fit);
         }
-        let mut program = (case.pattern.remote)(gpu, &case.size)?;
-        let pilot = |units| pace::time(&mut *program, units);
-        let units = pace::fit(pilot, case.pattern.pilot, native, budget, self.latency(gpu))?;
+        if case.runs_ahead() {
+            let mut program = (case.pattern.remote)(gpu, &case.size)?;
+            let pilot = |units| Ok(pace::time(&mut *program, units)?.time);
+            fit = pace::fit(pilot, case.pattern.pilot, full, budget, self.latency(gpu))?;
+        }
+        if let Some(twins) = &mut self.twins {
+            fit.units = fit.units.min(twins.fit(case, &self.link, budget)?);
+        }
         if case.pattern.waits == Waits::AtTheEnd {
-            self.fits.insert(key, units);
+            self.fits.insert(key, fit);
         }
-        Ok(units)
+        Ok(fit)
     }
 
+    /// The whole path's round trip, a real network's included.
     fn latency(&self, gpu: &Remote) -> Duration {
         match self.gateway.is_embedded() {
             true => self.link.rtt,

@@ -46,7 +46,9 @@ pub fn cells(row: &Row) -> [String; 10] {
     let mark = if row.is_projected() { "~" } else { "" };
     let marked =
         |text: Option<String>| text.map_or(NO_VALUE.into(), |text| format!("{mark}{text}"));
-    let wait = |quantile| row.wait(quantile).map_or(NO_VALUE.into(), format_duration);
+    let wait = |quantile| {
+        (row.wait(quantile)).map_or(NO_VALUE.into(), |wait| format_seconds(wait.as_secs_f64()))
+    };
     [
         row.case.pattern.name.into(),
         row.case.policy.name().into(),
@@ -66,12 +68,14 @@ pub fn cells(row: &Row) -> [String; 10] {
     ]
 }
 
-pub fn format_seconds(seconds: f64) -> String {
+fn format_seconds(seconds: f64) -> String {
     match seconds {
         360_000.0.. => format!("{} d", three_figures(seconds / 86_400.0)),
         6_000.0.. => format!("{} h", three_figures(seconds / 3_600.0)),
         600.0.. => format!("{} min", three_figures(seconds / 60.0)),
-        _ => format_duration(Duration::from_secs_f64(seconds)),
+        0.9995.. => format!("{} s", three_figures(seconds)),
+        0.000_999_5.. => format!("{} ms", three_figures(seconds * 1e3)),
+        _ => format!("{} µs", three_figures(seconds * 1e6)),
     }
 }
 
@@ -95,7 +99,7 @@ pub fn three_figures(value: f64) -> String {
 pub fn describe_device(device: &Device) -> String {
     let name = plain(&device.name);
     if device.is_cpu() {
-        format!("{name} (the CPU device: these are not a GPU's times)")
+        format!("{name}; the CPU device's times are not a GPU's")
     } else {
         format!("{name} ({})", plain(&device.kind))
     }
@@ -144,8 +148,11 @@ impl Table {
         }
     }
 
-    pub fn preamble(&self, device: &Device, link: &str) -> String {
-        let mut lines = vec![("device", describe_device(device)), ("link", link.into())];
+    /// `why` is the reason for the choice of device.
+    pub fn preamble(&self, device: &Device, why: Option<&str>, link: &str) -> String {
+        let mut lines = vec![("device", describe_device(device))];
+        lines.extend(why.filter(|_| device.is_cpu()).map(|why| ("", plain(why))));
+        lines.push(("link", link.into()));
         if cfg!(debug_assertions) {
             lines.push((
                 "build",
@@ -257,14 +264,14 @@ mod tests {
             ]
         );
         let times = [1.87, 72.0, 700.0, 70_100.0, 7e6].map(format_seconds);
-        assert_eq!(times, ["1.87 s", "72 s", "11.7 min", "19.5 h", "81.0 d"]);
+        assert_eq!(times, ["1.87 s", "72.0 s", "11.7 min", "19.5 h", "81.0 d"]);
     }
 
     #[test]
     fn only_projected_figures_are_marked() {
         let short = cells(&row("graph", Policy::Strict, 10, 720, 20));
-        assert_eq!(short[2..6], ["~2 s", "~72 s", "~36.0×", "10,000"]);
+        assert_eq!(short[2..6], ["~2.00 s", "~72.0 s", "~36.0×", "10,000"]);
         let whole = cells(&row("graph", Policy::Deferred, 1000, 1870, 1800));
-        assert_eq!(whole[2..6], ["1.8 s", "1.87 s", "1.04×", "1,000,000"]);
+        assert_eq!(whole[2..6], ["1.80 s", "1.87 s", "1.04×", "1,000,000"]);
     }
 }

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use farwarp_benches::gpu::Local;
-use farwarp_benches::{Native, Program, Size, pace};
+use farwarp_benches::pace::{self, Fit, Timed};
+use farwarp_benches::{Native, Program, Size};
 use farwarp_netsim::link::{Link, LinkConfig};
 
-use super::row::{Case, Timed};
+use super::row::Case;
 
 /// A twin's name and size, and the round trip of its link if it uses one.
 type Key = (&'static str, Size, Option<Duration>);
@@ -37,9 +38,9 @@ impl Twins {
             return Ok(units);
         }
         let (mut program, key) = self.prepare(case, link)?;
-        let pilot = |units| pace::time(&mut *program, units);
+        let pilot = |units| Ok(pace::time(&mut *program, units)?.time);
         let latency = key.2.unwrap_or_default();
-        let units = pace::fit(
+        let Fit { units, .. } = pace::fit(
             pilot,
             case.pattern.pilot,
             case.full_units(),
@@ -64,10 +65,10 @@ impl Twins {
             return Ok(run.clone());
         }
         let (mut program, key) = self.prepare(case, link)?;
-        let timed = Timed {
-            time: pace::time(&mut *program, units)?,
-            latency: key.2.unwrap_or_default(),
-        };
+        let mut timed = pace::time(&mut *program, units)?;
+        if let Some(rtt) = key.2 {
+            timed = timed.with_estimate(rtt);
+        }
         let run = (
             timed,
             program.check()?.map(|flaw| format!("natively, {flaw}")),

@@ -14,7 +14,7 @@ use super::enough::TARGET;
 use super::view::{Curve, View};
 use crate::experiment::args::ascending;
 use crate::experiment::row::{Policy, Results, Row};
-use crate::experiment::table::{describe_device, format_seconds};
+use crate::experiment::table::describe_device;
 
 pub const PANEL: (u32, u32) = (460, 340);
 
@@ -41,6 +41,13 @@ fn against_rtt(
     view.policies.iter().map(panel).collect()
 }
 
+fn time_label(seconds: f64) -> String {
+    match seconds {
+        1000.0.. => format!("{} s", grouped(seconds as u64)),
+        _ => format_duration(Duration::from_secs_f64(seconds)),
+    }
+}
+
 pub fn has_native(view: &View) -> bool {
     view.main.iter().any(|row| row.native.is_some())
 }
@@ -49,7 +56,7 @@ pub fn has_native(view: &View) -> bool {
 pub fn slowdown(view: &View) -> Vec<Lines> {
     if !has_native(view) {
         let times = view.main.iter().map(|row| row.full_time());
-        let y = Axis::decades("time at full size", times, format_seconds);
+        let y = Axis::decades("time at full size", times, time_label);
         return against_rtt(view, &y, None, |row| Some(row.full_time()));
     }
     let ratios = view.main.iter().filter_map(|row| row.slowdown());
@@ -95,7 +102,7 @@ pub fn waits(view: &View) -> Vec<Lines> {
         Lines {
             title: format!("{}, {} sync", format_duration(rtt), policy.name()),
             x: x.clone(),
-            y: Axis::decades("wait", values, format_seconds),
+            y: Axis::decades("wait", values, time_label),
             series,
             reference: None,
         }
@@ -152,7 +159,7 @@ pub fn timeline(title: &str, rows: &[&Row], window: Duration) -> Result<String> 
             .label_style(font(13))
             .draw()?;
         for (lane, row) in rows.iter().enumerate() {
-            let run = 0.0..row.time.as_secs_f64().min(end);
+            let run = 0.0..row.remote.time.as_secs_f64().min(end);
             let bands = [
                 (&[run][..], 0.12..0.62, GRID),
                 (&row.timeline.busy, 0.12..0.62, BUSY),

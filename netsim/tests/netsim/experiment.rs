@@ -3,9 +3,14 @@
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Command, Output, Stdio};
 
+use farwarp_testkit::Gateway;
 use serde_json::Value;
 
 use crate::support::{netsim, signal};
+
+/// Its first row ends soon, and its second would take minutes.
+const QUICK_THEN_ENDLESS: &str =
+    "sweep --rtt 0,500ms --pattern naive --sync strict --steps 1 --budget none";
 
 /// netsim with these words as arguments.
 pub fn command(words: &str) -> Command {
@@ -174,6 +179,41 @@ fn rows_stay_verified_across_cuts() {
 }
 
 #[test]
+fn a_running_gateway_gets_no_native_time() {
+    let gateway = Gateway::start();
+    let flags = "--rtt 10ms --pattern reduced --steps 1000000 --kernels 4 --budget 100ms";
+    let document = document(&format!("{flags} --gateway {}", gateway.url()));
+    let rows = document["rows"].as_array().unwrap();
+    assert_eq!(rows.len(), 2);
+    assert!(
+        rows.iter()
+            .all(|row| row["native_seconds"].is_null() && row["verified"] == true)
+    );
+    assert!(number(&rows[0], "wait_p50_ms") >= 9.9);
+}
+
+#[test]
+fn a_gateway_that_dies_fails_the_run_and_keeps_the_rows_so_far() {
+    let mut gateway = Gateway::start();
+    let flags = QUICK_THEN_ENDLESS;
+    let mut child = command(&format!("{flags} --json - --gateway {}", gateway.url()))
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut table = BufReader::new(child.stderr.take().unwrap())
+        .lines()
+        .map(Result::unwrap);
+    assert!(table.any(|line| line.ends_with("verified")));
+    gateway.kill();
+    assert!(table.any(|line| line.starts_with("netsim: ")));
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    let saved: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert!(saved["complete"] == false && saved["rows"].as_array().unwrap().len() == 1);
+}
+
+#[test]
 fn bad_flags_are_refused_with_a_right_form() {
     for (flags, expected) in [
         ("--steps 0", "write it like 100"),
@@ -210,16 +250,13 @@ fn a_bad_output_path_stops_the_run_before_it_starts_and_harms_no_file() {
 #[test]
 fn ctrl_c_keeps_the_rows_so_far_and_leaves_no_process() {
     let folder = tempfile::tempdir().unwrap();
-    // The row at 0 ms ends soon, and the next would take minutes.
-    let flags = "--rtt 0,500ms --pattern naive --sync strict --steps 1 --budget none";
-    let mut child = command(&format!(
-        "sweep --device cpu {flags} --json rows --report page"
-    ))
-    .current_dir(&folder)
-    .stdout(Stdio::piped())
-    .stderr(Stdio::piped())
-    .spawn()
-    .unwrap();
+    let flags = QUICK_THEN_ENDLESS;
+    let mut child = command(&format!("{flags} --device cpu --json rows --report page"))
+        .current_dir(&folder)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     let mut table = BufReader::new(child.stdout.take().unwrap()).lines();
     assert!(table.any(|line| line.unwrap().ends_with("verified")));
     signal(&child, libc::SIGINT);
