@@ -36,6 +36,7 @@ pub(super) fn for_line(line: &Line) -> Option<String> {
              what never changes through the upload cache"
                 .into()
         }
+        _ if line.overlapped > count / 2 => return None,
         WaitKind::Sync if line.avoidable >= count && count > 0 => match count {
             1 => "this sync comes just before a read, which waits by itself: remove it".into(),
             _ => format!(

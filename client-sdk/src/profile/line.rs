@@ -59,6 +59,8 @@ pub struct Line {
     /// Waits that a single round trip could have shared with a neighbour: syncs just before a read,
     /// and reads just after another.
     pub(super) avoidable: u64,
+    /// Waits for a request that was in flight together with an earlier one.
+    pub(super) overlapped: u64,
     pub(super) polls: u64,
 }
 
@@ -77,6 +79,7 @@ impl Line {
             transfer_ns: 0,
             waits_ns: BTreeMap::new(),
             avoidable: 0,
+            overlapped: 0,
             polls: 0,
         }
     }
@@ -160,6 +163,7 @@ impl Line {
         self.gpu_ns = self.gpu_ns.saturating_add(other.gpu_ns);
         self.transfer_ns = self.transfer_ns.saturating_add(other.transfer_ns);
         self.avoidable = self.avoidable.saturating_add(other.avoidable);
+        self.overlapped = self.overlapped.saturating_add(other.overlapped);
         self.polls = self.polls.saturating_add(other.polls);
         for (wait, count) in other.waits_ns {
             let known = self.waits_ns.entry(wait).or_default();

@@ -164,9 +164,13 @@ impl Tally {
         }
     }
 
-    /// Notes when two waits in a row could have been one.
+    /// Notes when two waits in a row overlapped, or could have.
     fn judge(&mut self, first: &Wait, second: &Wait) {
-        if second.launches != first.launches || second.asked < first.answered {
+        if second.asked < first.answered {
+            self.line((second.location, second.kind)).overlapped += 1;
+            return;
+        }
+        if second.launches != first.launches {
             return;
         }
         let avoidable = match (first.kind, second.kind) {

@@ -205,6 +205,7 @@ fn advice_fits_the_waits() {
         "{readback}"
     );
     assert!(readback.contains("loop on the device") && !readback.contains("together"));
+    assert_eq!(advice(four_steps_in_flight), "");
     let download = advice(|script| {
         script.bytes = 100 << 20;
         let mut read = script.ask(WaitKind::Read);
