@@ -2,10 +2,15 @@
 # Checks that `netsim exec` at 10 ms predicts a real run at 70 ms within 10%. Takes about 20 s.
 #
 #   cargo build --release -p farwarp-netsim --bins --examples
-#   scripts/check-prediction.sh [cuda|cpu] [FOLDER WITH netsim AND examples/sync_points]
+#   scripts/check-prediction.sh [cuda|cpu] [FOLDER OF THE PROGRAMS]
 set -euo pipefail
 device=${1:-cuda}
-folder=${2:-$(dirname "$0")/../target/release}
+# In a bundle, the programs lie beside this script.
+folder=$(dirname "$0")
+[[ -x $folder/netsim ]] || folder=$folder/../target/release
+folder=${2:-$folder}
+program=$folder/sync_points
+[[ -x $program ]] || program=$folder/examples/sync_points
 
 if [[ $device == cuda ]]; then
     declare -A sizes=([naive]="1 50 500000" [reduced]="50 1000 500000" [graph]="50 1000 500000")
@@ -17,7 +22,7 @@ fi
 figure() {
     # shellcheck disable=SC2086 # a size is three arguments
     FARWARP_SYNC=strict "$folder/netsim" exec --device "$device" --rtt "$2" -- \
-        "$folder/examples/sync_points" "$1" ${sizes[$1]} 2>&1 |
+        "$program" "$1" ${sizes[$1]} 2>&1 |
         awk -v label="$3" '
             { log_text = log_text $0 "\n" }
             sub("^ *" label, "") { print $1 / ($2 == "ms" ? 1000 : 1); found = 1 }

@@ -3,14 +3,17 @@
 # checks that `launch` agrees within 5%. Needs network privileges. Takes about a minute.
 #
 #   cargo build --release -p farwarp-netsim
-#   scripts/compare-link-modes.sh [cuda|cpu] [NETSIM]
+#   scripts/compare-link-modes.sh [cuda|cpu] [FOLDER OF THE PROGRAMS]
 set -euo pipefail
 device=${1:-cuda}
-netsim=${2:-$(dirname "$0")/../target/release/netsim}
+# In a bundle, the programs lie beside this script.
+folder=$(dirname "$0")
+[[ -x $folder/netsim ]] || folder=$folder/../target/release
+folder=${2:-$folder}
 
 # Prints each row's pattern and seconds.
 measure() {
-    "$netsim" --device "$device" --rtt 70ms --seed 1 --sync strict --budget none --no-native \
+    "$folder/netsim" --device "$device" --rtt 70ms --seed 1 --sync strict --budget none --no-native \
         --csv - "$@" | awk -F, '
             NR == 1 { for (i = 1; i <= NF; i++) column[$i] = i; next }
             { print $column["pattern"], $column["seconds"] }'

@@ -259,7 +259,7 @@ fn an_exported_file_loads_as_the_same_profile() {
     script.recorder.write_news();
     reads_together(&mut script);
     let kept = script.profile();
-    drop(script);
+    script.recorder.finish();
 
     let text = std::fs::read_to_string(&path).unwrap();
     let as_edited = format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"));
