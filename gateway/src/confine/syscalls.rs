@@ -91,6 +91,9 @@ pub fn restrict() -> Result<()> {
     let (set_owner, set_owner_ex) = (libc::F_SETOWN as u64, 15);
     let owners = vec![when(1, Eq, set_owner)?, when(1, Eq, set_owner_ex)?];
     rules.insert(libc::SYS_fcntl, owners);
+    let (fiosetown, siocspgrp) = (0x8901, 0x8902);
+    let owners = vec![when(1, Eq, fiosetown)?, when(1, Eq, siocspgrp)?];
+    rules.insert(libc::SYS_ioctl, owners);
     // The driver listens on a Unix socket of its own. A datagram socket could send anywhere.
     for call in [libc::SYS_socket, libc::SYS_socketpair] {
         let sockets = vec![

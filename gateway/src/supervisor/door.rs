@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use farwarp_protocol::Code;
+use farwarp_protocol::handshake::SESSION_HEADER;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -134,7 +135,10 @@ impl Visit {
             Ok(Err(error)) => return tracing::debug!(peer = %self.peer, %error, "no request"),
             Err(_) => return tracing::debug!(peer = %self.peer, "the handshake timed out"),
         };
-        if self.place.is_none() {
+        // A refusal would end a running session, and this request has stopped waiting anyway.
+        let is_resume =
+            request.uri().path() == "/" && request.headers().contains_key(SESSION_HEADER);
+        if self.place.is_none() && !is_resume {
             let message = "the gateway is full: too many connections are waiting to authenticate";
             let refusal = Refusal::new(Code::FULL, message);
             return self.refuse(connection, &refusal).await;
@@ -194,5 +198,24 @@ impl Visit {
             tracing::debug!(%peer, reason, detail, count, "request refused");
         }
         http::finish(connection, &http::refusal(refusal), self.time).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_remote_address_cannot_take_every_place() {
+        let pending = Arc::<Pending>::default();
+        let fill = |address: [u8; 4]| -> Vec<Place> {
+            std::iter::from_fn(|| pending.enter(address.into(), 8)).collect()
+        };
+        let (first, second) = (fill([192, 0, 2, 1]), fill([192, 0, 2, 2]));
+        assert_eq!((first.len(), second.len()), (4, 4));
+        assert!(fill([127, 0, 0, 1]).is_empty());
+        drop((first, second));
+        assert_eq!(fill([127, 0, 0, 1]).len(), 8);
+        assert!(pending.0.lock().is_empty());
     }
 }

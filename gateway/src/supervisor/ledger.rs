@@ -321,3 +321,57 @@ fn describe(resource: Resource, quota: &Quota) -> Share {
     };
     Share { noun, limit, show }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MEMORY: Resource = Resource::DeviceMemory;
+
+    /// Opens a session whose context takes 600 bytes.
+    fn open(ledger: &mut Ledger, config: &Config) -> Result<u64, Refusal> {
+        let applicant = Applicant {
+            identity: Identity {
+                tenant: Tenant::anonymous(),
+                token: None,
+            },
+            name: String::new(),
+            peer: config.listen,
+            secret: blake3::hash(b"secret"),
+            base: Holdings::default().with(MEMORY, 600),
+            commands: tokio::sync::mpsc::unbounded_channel().0,
+        };
+        ledger.check_room(&applicant, config)?;
+        Ok(ledger.admit(applicant, 0))
+    }
+
+    #[test]
+    fn contexts_count_whatever_a_worker_claims() {
+        let (mut ledger, mut config) = (Ledger::default(), Config::default());
+        config.quota.gpu_memory = Some(1500);
+        let [first, second] = [(); 2].map(|()| open(&mut ledger, &config).unwrap());
+        assert_eq!(open(&mut ledger, &config).unwrap_err().code, Code::FULL);
+        ledger.reserve(first, MEMORY, 200, &config).unwrap();
+
+        ledger.release(second, MEMORY, u64::MAX);
+        assert_eq!(ledger.room(second, MEMORY, &config), 100);
+        for amount in [101, u64::MAX] {
+            ledger.reserve(second, MEMORY, amount, &config).unwrap_err();
+        }
+        ledger.remove(first, closed());
+        assert_eq!(ledger.room(second, MEMORY, &config), 900);
+    }
+
+    #[test]
+    fn closing_workers_can_neither_take_more_nor_pile_up() {
+        let (mut ledger, mut config) = (Ledger::default(), Config::default());
+        config.quota.sessions = Some(2);
+        for _ in 0..5 {
+            let id = open(&mut ledger, &config).unwrap();
+            ledger.begin_closing(id, &config);
+            ledger.reserve(id, MEMORY, 1, &config).unwrap_err();
+        }
+        let is_ended = ledger.sessions.values().map(|entry| entry.ending.is_some());
+        assert!(is_ended.eq([true, true, true, false, false]));
+    }
+}

@@ -36,6 +36,7 @@ use crate::cache::Cache;
 use crate::compiler::Compiler;
 use crate::config::{Config, Tenant};
 use crate::session::Ending;
+use crate::tokens::without_tokens;
 
 /// How long a list or a scrape waits for workers' fresh figures before it uses their last.
 const REFRESH_LIMIT: Duration = Duration::from_secs(1);
@@ -138,7 +139,7 @@ impl Supervisor {
             Policy::load(config)
         });
         let policy = Arc::new(loaded.map_err(|error| {
-            let why = format!("{error:#}");
+            let why = without_tokens(&format!("{error:#}"));
             tracing::error!(why, "reload failed, and nothing has changed");
             why
         })?);

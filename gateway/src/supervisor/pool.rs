@@ -76,7 +76,8 @@ impl Pool {
         setup.confinement = None;
         let worker = match self.start(&setup).await? {
             Ok(worker) => worker,
-            Err(why) => bail!("cannot open device {ordinal}: {why}"),
+            Err(same) if why.starts_with(&same) => bail!("cannot open device {ordinal}: {same}"),
+            Err(other) => bail!("cannot open device {ordinal}: {other}; and when confined: {why}"),
         };
         if policy.needs_confinement() {
             bail!("device {ordinal} opens only in an unconfined worker: {why}");

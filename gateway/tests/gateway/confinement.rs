@@ -90,3 +90,32 @@ fn without_landlock_serving_tenants_needs_a_flag() {
     let gateway = without_landlock().tenant("alice").start();
     assert_works(&connect_as(&gateway, "alice").unwrap());
 }
+
+#[test]
+fn a_worker_cannot_read_the_token_file_and_a_failure_says_what_was_denied() {
+    let start = |needed: &str| {
+        let config = "[workers]\nenvironment = [\"NEEDED\"]\nread_paths = [\".\"]";
+        let builder = Gateway::builder().config(config).tenant("alice");
+        let folder = builder.folder().to_owned();
+        std::fs::write(folder.join("driver.c"), include_str!("nosy_driver.c")).unwrap();
+        let mut compiler = Command::new("cc");
+        compiler.args(["-shared", "-fPIC", "driver.c", "-o", "libcuda.so"]);
+        assert!(compiler.current_dir(&folder).status().ok()?.success());
+        let builder = builder.device("cuda").with(|command| {
+            command.env("LD_LIBRARY_PATH", &folder);
+            command.env("NEEDED", folder.join(needed));
+        });
+        let log = builder.try_start().err().unwrap();
+        (!log.contains("no Landlock")).then_some(log)
+    };
+    let (Some(allowed), Some(denied)) = (start("driver.c"), start("tokens.toml")) else {
+        return skip("there is no C compiler, or no Landlock");
+    };
+    assert!(
+        allowed.ends_with("device 0: out of memory (MOCK)\n"),
+        "{allowed}"
+    );
+    let (_, paths) = denied.split_once("confinement denied it ").expect(&denied);
+    assert_mentions(paths, "/tokens.toml");
+    assert_mentions(paths, "workers.read_paths");
+}

@@ -12,7 +12,7 @@ use crate::support::certificate::{TLS, issue};
 use crate::support::http::metric;
 use crate::support::job::Job;
 use crate::support::relay::{Cut, Relay, Way};
-use crate::support::{client, random_bytes};
+use crate::support::{client, connect_through_relay, random_bytes};
 
 /// More than two chunks.
 const TRANSFER_BYTES: usize = 600_000;
@@ -114,11 +114,7 @@ fn survive_cuts(config: &str, cuts: usize) {
 #[test]
 fn heartbeats_find_a_silent_link_from_both_ends() {
     let gateway = Gateway::with_config("timeouts.heartbeat = \"100ms\"");
-    let relay = Relay::start(gateway.address());
-    let gpu = client(gateway.url())
-        .connect_to(relay.address)
-        .connect()
-        .unwrap();
+    let (relay, gpu) = connect_through_relay(&gateway);
     let mut job = Job::new(&gpu).unwrap();
     job.exercise(1, 10).unwrap();
 
@@ -140,20 +136,15 @@ fn heartbeats_do_not_misfire_on_a_saturated_slow_link() {
     // Each way, a ping or its answer queues behind many heartbeats' worth of data.
     const BYTES: usize = 1_500_000;
     let gateway = Gateway::with_config("timeouts.heartbeat = \"500ms\"");
-    let stream_of = |link: &Link| {
-        let gpu = client(gateway.url())
-            .connect_to(link.local_addr())
-            .connect()
-            .unwrap();
-        (gpu.default_stream(), gpu)
-    };
     let slow = LinkConfig {
         bandwidth_up: Some(3_000_000),
         bandwidth_down: Some(3_000_000),
         ..LinkConfig::with_rtt(Duration::from_millis(70))
     };
     let link = Link::start(slow, gateway.address()).unwrap();
-    let (stream, gpu) = stream_of(&link);
+    let through = client(gateway.url()).connect_to(link.local_addr());
+    let gpu = through.connect().unwrap();
+    let stream = gpu.default_stream();
 
     let zeros = stream.alloc_zeros::<u8>(BYTES).unwrap();
     let download = stream.clone_dtoh_async(&zeros).unwrap();

@@ -9,8 +9,8 @@ use rustix::process::Signal;
 use crate::support::http::{get, metric, sample, upgrade};
 use crate::support::job::Job;
 use crate::support::process::{self, Victim};
-use crate::support::relay::{Relay, Way};
-use crate::support::{assert_fails, client, connect, context_bytes};
+use crate::support::relay::{Cut, Way};
+use crate::support::{assert_fails, connect, connect_through_relay, context_bytes};
 
 const ENDLESS: Duration = Duration::from_secs(30);
 
@@ -73,11 +73,7 @@ fn an_idle_session_times_out_though_its_heartbeats_go_on() {
 #[test]
 fn a_client_that_was_away_learns_why_its_session_ended() {
     let gateway = Gateway::with_config("timeouts.heartbeat = \"200ms\"");
-    let relay = Relay::start(gateway.address());
-    let gpu = client(gateway.url())
-        .connect_to(relay.address)
-        .connect()
-        .unwrap();
+    let (relay, gpu) = connect_through_relay(&gateway);
     relay.rules(|rules| rules.held = vec![Way::Up, Way::Down]);
     eventually("the link is lost", || {
         metric(&gateway, "anonymous", "disconnected_sessions") == 1
@@ -107,18 +103,14 @@ fn a_killed_clients_memory_is_returned_after_the_grace_period() {
 #[test]
 fn sigterm_lets_running_sessions_finish_and_takes_no_new_ones() {
     let mut gateway = Gateway::with_config("timeouts.drain = \"10min\"");
-    let relay = Relay::start(gateway.address());
-    let gpu = client(gateway.url())
-        .connect_to(relay.address)
-        .connect()
-        .unwrap();
+    let (relay, gpu) = connect_through_relay(&gateway);
     let mut job = Job::new(&gpu).unwrap();
     gateway.signal(libc::SIGTERM);
     eventually("it drains", || get(&gateway, "/healthz", &[]).status == 503);
 
     assert_eq!(upgrade(&gateway, &[]).refusal(), (503, "shutting_down"));
     let (way, after, is_half) = (Way::Up, 100, false);
-    let cut = crate::support::relay::Cut {
+    let cut = Cut {
         way,
         after,
         is_half,
@@ -172,9 +164,8 @@ fn a_warm_worker_that_died_costs_no_client_its_session() {
     let gateway = Gateway::start();
     let warm = process::children(gateway.pid())[0];
     process::signal(warm, Signal::KILL);
-    eventually("it is dead", || {
-        process::status(warm, "Threads").is_none_or(|n| n == "1")
-    });
-    eventually("it is dead", || !process::is_alive(warm));
+    // Its first thread is a zombie a moment before the others have gone.
+    let is_alone = || process::status(warm, "Threads").is_none_or(|count| count == "1");
+    eventually("it is dead", || is_alone() && !process::is_alive(warm));
     job(&gateway).verify().unwrap();
 }

@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 
 use farwarp::ErrorKind;
 use farwarp::nvrtc::Ptx;
+use farwarp_protocol::handshake::SESSION_HEADER;
 use farwarp_testkit::{Gateway, eventually};
 
 use crate::support::http::{dial, get, metric, upgrade};
@@ -15,10 +16,16 @@ fn connections_that_have_not_authenticated_are_bounded_and_sessions_go_on() {
     let gateway =
         Gateway::with_config("limits.pending_connections = 4\ntimeouts.handshake = \"5min\"");
     let gpu = connect(&gateway);
+    let cut_off = upgrade(&gateway, &[]);
+    let ticket = format!(
+        "{SESSION_HEADER}: {}",
+        cut_off.header(SESSION_HEADER).unwrap()
+    );
     let silent = [(); 4].map(|()| dial(gateway.address()));
     let reply = upgrade(&gateway, &[]);
     assert_eq!(reply.refusal(), (503, "full"));
     assert_mentions(&reply.body, "waiting to authenticate");
+    assert_eq!(upgrade(&gateway, &[&ticket]).status, 101);
     for mut extra in [(); 100].map(|()| dial(gateway.address())) {
         assert_eq!(extra.read(&mut [0]).unwrap(), 0);
     }

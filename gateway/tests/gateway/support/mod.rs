@@ -52,3 +52,10 @@ pub fn random_bytes(seed: u64, len: usize) -> Vec<u8> {
         .fill(&mut bytes);
     bytes
 }
+
+/// A session whose link the test controls.
+pub fn connect_through_relay(gateway: &Gateway) -> (relay::Relay, Arc<CudaContext>) {
+    let relay = relay::Relay::start(gateway.address());
+    let through = client(gateway.url()).connect_to(relay.address);
+    (relay, through.connect().unwrap())
+}
