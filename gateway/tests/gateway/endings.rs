@@ -48,8 +48,10 @@ fn a_fault_a_crash_and_an_endless_kernel_each_end_only_their_own_session() {
 fn long_work_that_makes_progress_is_not_a_stall() {
     let gateway = Gateway::with_config("timeouts = { stall = \"2s\", idle = \"2s\" }");
     let job = job(&gateway);
-    for _ in 0..3500 {
-        job.spin(Duration::from_millis(1)).unwrap();
+    // All queued at once, so the client is silent and the device busy for twice the limits.
+    for _ in 0..40 {
+        job.spin(Duration::from_millis(100)).unwrap();
+        job.stream.record_event(None).unwrap();
     }
     job.verify().unwrap();
 }
