@@ -11,12 +11,15 @@ folder=$(dirname "$0")
 [[ -x $folder/netsim ]] || folder=$folder/../target/release
 folder=${2:-$folder}
 
+log=$(mktemp)
+trap 'rm "$log"' EXIT
+
 # Prints each row's pattern and seconds.
 measure() {
     "$folder/netsim" --device "$device" --rtt 70ms --seed 1 --sync strict --budget none --no-native \
-        --csv - "$@" | awk -F, '
+        --csv - "$@" 2>"$log" | awk -F, '
             NR == 1 { for (i = 1; i <= NF; i++) column[$i] = i; next }
-            { print $column["pattern"], $column["seconds"] }'
+            { print $column["pattern"], $column["seconds"] }' || { cat "$log" >&2; return 1; }
 }
 
 # Takes a label, the largest difference allowed in percent, and netsim's flags.
