@@ -108,7 +108,7 @@ impl Tally {
     }
 
     pub fn waited(&mut self, wait: &Wait) {
-        let blocked = wait.answered > wait.began;
+        let blocked = wait.answered >= wait.began;
         if wait.kind == WaitKind::Queue {
             return self.count(wait, wait.held, thread_number());
         }

@@ -206,6 +206,7 @@ fn advice_fits_the_waits() {
     );
     assert!(readback.contains("loop on the device") && !readback.contains("together"));
     assert_eq!(advice(four_steps_in_flight), "");
+    assert_eq!(advice(reads_together), "");
     let download = advice(|script| {
         script.bytes = 100 << 20;
         let mut read = script.ask(WaitKind::Read);
@@ -266,7 +267,7 @@ fn an_exported_file_loads_as_the_same_profile() {
     let as_killed = format!("{text}{}", &text[..100]);
     for text in [&text, &as_edited, &as_killed] {
         let loaded = Profile::read(text.as_bytes()).unwrap();
-        assert_eq!(loaded.timeline().count(), 1011);
+        assert_eq!(loaded.timeline().count(), 1201);
         assert_eq!(
             loaded.with_run_time(kept.run_time()).to_string(),
             kept.to_string()
