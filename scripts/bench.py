@@ -55,6 +55,8 @@ class Bench:
     folder: Path
     device: str
     steps: int
+    share_native: bool
+    natives: dict[str, list[float | None]] = field(default_factory=dict)
     device_name: str = "no device"
     raw: list[Row] = field(default_factory=list)
     # Shared by the cases of one repetition.
@@ -74,7 +76,16 @@ class Bench:
         common = (
             f"--device {self.device} --steps {self.steps} --budget {budget} --json -"
         )
+        natives = self.natives.get(flags)
+        if natives and "--no-native" not in flags:
+            common += " --no-native"
         rows: list[Row] = self.run("netsim", f"{flags} {common}".split())["rows"]
+        if natives:
+            return [
+                {**row, "native_seconds": natives[at]} for at, row in enumerate(rows)
+            ]
+        if self.share_native and budget == "none":
+            self.natives[flags] = [row["native_seconds"] for row in rows]
         return rows
 
     def micro(self, flags: str) -> Row:
@@ -324,6 +335,11 @@ def parse_arguments() -> argparse.Namespace:
         default=FULL_STEPS,
         help="scales every case (full size: 1000)",
     )
+    add(
+        "--share-native",
+        action="store_true",
+        help="run native twins in one repetition only",
+    )
     add("--device", choices=["cuda", "cpu"], default="cuda", help="default: cuda")
     add(
         "--json",
@@ -392,7 +408,12 @@ def summarize(bench: Bench, figures: list[Figure]) -> tuple[str, bool]:
 
 def main() -> int:
     arguments = parse_arguments()
-    bench = Bench(arguments.bin.resolve(), arguments.device, arguments.steps)
+    bench = Bench(
+        arguments.bin.resolve(),
+        arguments.device,
+        arguments.steps,
+        arguments.share_native,
+    )
     figures: list[Figure] = []
     failed = False
     started = time.monotonic()

@@ -1,7 +1,7 @@
 //! The `transfer` workload: random bytes between a host buffer and the device.
 
 use std::any::Any;
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::sync::Arc;
 
@@ -53,35 +53,27 @@ enum Way {
     Down,
 }
 
-/// The host's two buffers. Every page of both is touched before the clock starts.
-#[derive(Default)]
-struct Buffers {
-    sent: Vec<u8>,
-    received: Vec<u8>,
+/// What the bare stream moves with one call.
+const BLOCK_BYTES: usize = 512 << 10;
+
+/// An untimed transfer of this size opens TCP's windows, on both sides alike.
+fn warm_up_bytes(len: usize) -> usize {
+    len.div_ceil(4).min(32 << 20)
 }
 
-impl Buffers {
-    fn new(len: u64) -> Result<Self> {
-        let filled = || {
-            let mut buffer = Vec::new();
-            let reserved = buffer.try_reserve_exact(usize::try_from(len)?);
-            reserved.with_context(|| format!("cannot allocate {len} bytes on the host"))?;
-            buffer.resize(len as usize, 0xA5);
-            anyhow::Ok(buffer)
-        };
-        let (mut sent, received) = (filled()?, filled()?);
-        Xoshiro256PlusPlus::seed_from_u64(len).fill_bytes(&mut sent);
-        Ok(Self { sent, received })
-    }
+/// Every page is touched, so that no transfer pays for that.
+fn filled(len: u64) -> Result<Vec<u8>> {
+    let mut buffer = Vec::new();
+    let reserved = buffer.try_reserve_exact(usize::try_from(len)?);
+    reserved.with_context(|| format!("cannot allocate {len} bytes on the host"))?;
+    buffer.resize(len as usize, 0xA5);
+    Ok(buffer)
+}
 
-    fn flaw(&self) -> Option<String> {
-        if self.sent == self.received {
-            return None;
-        }
-        let mut pairs = self.sent.iter().zip(&self.received);
-        let index = pairs.position(|(sent, received)| sent != received)?;
-        Some(format!("byte {index} did not arrive as it was sent"))
-    }
+fn random(len: u64) -> Result<Vec<u8>> {
+    let mut buffer = filled(len)?;
+    Xoshiro256PlusPlus::seed_from_u64(len).fill_bytes(&mut buffer);
+    Ok(buffer)
 }
 
 /// One copy through the SDK.
@@ -89,7 +81,8 @@ struct Copy {
     gpu: Remote,
     stream: Arc<CudaStream>,
     way: Way,
-    host: Buffers,
+    sent: Vec<u8>,
+    received: Vec<u8>,
     device: CudaSlice<u8>,
 }
 
@@ -99,16 +92,18 @@ impl Copy {
         Ok(Box::new(Self {
             gpu: gpu.clone(),
             way,
-            host: Buffers::default(),
+            sent: Vec::new(),
+            received: Vec::new(),
             device: stream.alloc_zeros(0)?,
             stream,
         }))
     }
 
-    fn copy(&mut self, way: Way) -> Result<()> {
+    fn copy(&mut self, way: Way, len: usize) -> Result<()> {
+        let (stream, mut device) = (&self.stream, self.device.slice_mut(..len));
         match way {
-            Way::Up => self.stream.memcpy_htod(&self.host.sent, &mut self.device)?,
-            Way::Down => (self.stream).memcpy_dtoh(&self.device, &mut self.host.received)?,
+            Way::Up => stream.memcpy_htod(&self.sent[..len], &mut device)?,
+            Way::Down => stream.memcpy_dtoh(&device, &mut self.received[..len])?,
         }
         self.gpu.finish_all()
     }
@@ -116,17 +111,25 @@ impl Copy {
 
 impl Program for Copy {
     fn ready(&mut self, units: u64) -> Result<()> {
-        self.host = Buffers::new(units)?;
-        self.device = self.stream.alloc_zeros(self.host.sent.len())?;
-        match self.way {
-            Way::Up => self.gpu.finish_all(),
-            Way::Down => self.copy(Way::Up),
+        let len = usize::try_from(units)?;
+        self.device = self.stream.alloc_zeros(len)?;
+        (self.sent, self.received) = (random(units)?, filled(units)?);
+        if self.way == Way::Down {
+            self.copy(Way::Up, len)?;
         }
+        let warm = warm_up_bytes(len);
+        self.copy(self.way, warm)?;
+        // The timed copy must deliver these bytes too.
+        match self.way {
+            Way::Up => self.stream.memset_zeros(&mut self.device)?,
+            Way::Down => self.received[..warm].fill(0),
+        }
+        self.gpu.finish_all()
     }
 
     fn run(&mut self, pace: &mut Pace) -> Result<()> {
         pace.take_all();
-        self.copy(self.way)
+        self.copy(self.way, self.sent.len())
     }
 
     fn launches(&self) -> u64 {
@@ -134,22 +137,29 @@ impl Program for Copy {
     }
 
     fn bytes(&self) -> Option<u64> {
-        Some(self.host.sent.len() as u64)
+        Some(self.sent.len() as u64)
     }
 
     fn check(&mut self) -> Result<Option<String>> {
         if self.way == Way::Up {
-            self.copy(Way::Down)?;
+            self.copy(Way::Down, self.sent.len())?;
         }
-        Ok(self.host.flaw())
+        if self.sent == self.received {
+            return Ok(None);
+        }
+        let mut pairs = self.sent.iter().zip(&self.received);
+        let index = pairs.position(|(sent, received)| sent != received);
+        Ok(index.map(|index| format!("byte {index} did not arrive as it was sent")))
     }
 }
 
-/// The same bytes over plain TCP, from one whole buffer into another. One byte travels the other
+/// As many bytes over plain TCP. The client's end uses a whole host buffer, as the SDK must. The far
+/// end stands for the card, and reuses one block that stays in its cache. One byte travels the other
 /// way: as the receipt for an upload, or as the request for a download.
 struct Bare {
     way: Way,
-    host: Buffers,
+    host: Vec<u8>,
+    block: Vec<u8>,
     client: TcpStream,
     server: TcpStream,
     _link: Box<dyn Any>,
@@ -163,48 +173,53 @@ impl Bare {
         let (server, _) = listener.accept()?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
-        let mut bare = Self {
+        Ok(Box::new(Self {
             way,
-            host: Buffers::new(1)?,
+            host: Vec::new(),
+            block: random(BLOCK_BYTES as u64)?,
             client,
             server,
             _link: link,
-        };
-        // Pays for connecting.
-        bare.exchange()?;
-        Ok(Box::new(bare))
+        }))
     }
 
-    fn exchange(&mut self) -> Result<()> {
-        let (sent, received) = (&self.host.sent[..], &mut self.host.received[..]);
-        let mut signal = [0];
-        let (request, inbox, reply, outbox): (&[u8], &mut [u8], &[u8], &mut [u8]) = match self.way {
-            Way::Up => (sent, received, &[1], &mut signal),
-            Way::Down => (&[1], &mut signal, sent, received),
-        };
+    fn exchange(&mut self, len: usize) -> Result<()> {
+        let (way, block) = (self.way, &mut self.block);
         let (mut client, mut server) = (&self.client, &self.server);
+        let mut sizes = (0..len)
+            .step_by(BLOCK_BYTES)
+            .map(|start| BLOCK_BYTES.min(len - start));
+        let serve = move || match way {
+            Way::Up => (sizes.try_for_each(|size| server.read_exact(&mut block[..size])))
+                .and_then(|()| server.write_all(&[1])),
+            Way::Down => (server.read_exact(&mut [0]))
+                .and_then(|()| sizes.try_for_each(|size| server.write_all(&block[..size]))),
+        };
+        let mut pieces = self.host[..len].chunks_mut(BLOCK_BYTES);
         std::thread::scope(|scope| {
-            let serving = scope.spawn(move || -> io::Result<()> {
-                server.read_exact(inbox)?;
-                server.write_all(reply)
-            });
-            client.write_all(request)?;
-            client.read_exact(outbox)?;
-            let served = serving.join().map_err(|_| anyhow!("the TCP twin failed"))?;
-            Ok(served?)
+            let serving = scope.spawn(serve);
+            match way {
+                Way::Up => (pieces.try_for_each(|piece| client.write_all(piece)))
+                    .and_then(|()| client.read_exact(&mut [0])),
+                Way::Down => (client.write_all(&[1]))
+                    .and_then(|()| pieces.try_for_each(|piece| client.read_exact(piece))),
+            }?;
+            Ok(serving
+                .join()
+                .map_err(|_| anyhow!("the TCP twin failed"))??)
         })
     }
 }
 
 impl Program for Bare {
     fn ready(&mut self, units: u64) -> Result<()> {
-        self.host = Buffers::new(units)?;
-        Ok(())
+        self.host = random(units)?;
+        self.exchange(warm_up_bytes(self.host.len()))
     }
 
     fn run(&mut self, pace: &mut Pace) -> Result<()> {
         pace.take_all();
-        self.exchange()
+        self.exchange(self.host.len())
     }
 
     fn launches(&self) -> u64 {
@@ -212,6 +227,13 @@ impl Program for Bare {
     }
 
     fn check(&mut self) -> Result<Option<String>> {
-        Ok(self.host.flaw())
+        let mut pieces = self.host.chunks(BLOCK_BYTES);
+        let agrees = |piece: &[u8]| self.block.starts_with(piece);
+        let is_right = match self.way {
+            // The far end has kept only the last piece.
+            Way::Up => pieces.next_back().is_some_and(agrees),
+            Way::Down => pieces.all(agrees),
+        };
+        Ok((!is_right).then(|| "the bytes did not arrive as they were sent".into()))
     }
 }

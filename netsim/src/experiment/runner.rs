@@ -86,13 +86,15 @@ impl<'a> Runner<'a> {
             self.link.rtt = cases[0].rtt;
             self.fits.clear();
             let route = self.gateway.route(&self.link)?;
-            for case in cases {
-                let row = self.measure(*case, &route)?;
-                (self.news.send(News::Row(Box::new(row))).ok()).context("stopped")?;
-            }
-            for (_, gpu) in self.sessions.drain() {
-                gpu.context().close()?;
-            }
+            let measured = cases.iter().try_for_each(|case| {
+                let row = Box::new(self.measure(*case, &route)?);
+                self.news.send(News::Row(row)).ok().context("stopped")
+            });
+            // Also after a failure, which a dropped session would report a second time.
+            let closed = self.sessions.drain().map(|(_, gpu)| gpu.context().close());
+            let closed: Vec<_> = closed.collect();
+            measured?;
+            closed.into_iter().collect::<Result<(), _>>()?;
         }
         Ok(())
     }

@@ -1,12 +1,12 @@
 //! The default command, on the CPU device.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::process::{Command, Output, Stdio};
 
 use farwarp_testkit::Gateway;
 use serde_json::Value;
 
-use crate::support::{netsim, signal};
+use crate::support::{connect, netsim, service, signal};
 
 /// Its first row ends soon, and its second would take minutes.
 const QUICK_THEN_ENDLESS: &str =
@@ -211,6 +211,38 @@ fn a_gateway_that_dies_fails_the_run_and_keeps_the_rows_so_far() {
     assert_eq!(output.status.code(), Some(1));
     let saved: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert!(saved["complete"] == false && saved["rows"].as_array().unwrap().len() == 1);
+}
+
+#[test]
+fn a_wrong_result_is_marked_and_fails_the_run() {
+    // Past the quarter-size warm-up, and well inside a chunk of the timed download.
+    const DAMAGED_BYTE: u64 = 650_000;
+    let gateway = Gateway::start();
+    let upstream = gateway.address();
+    let relay = service(move |client| {
+        let server = connect(upstream);
+        std::thread::scope(|scope| {
+            scope.spawn(|| io::copy(&mut &client, &mut &server));
+            let mut byte = [0];
+            io::copy(&mut (&server).take(DAMAGED_BYTE), &mut &client)?;
+            (&server).read_exact(&mut byte)?;
+            (&client).write_all(&[!byte[0]])?;
+            io::copy(&mut &server, &mut &client)
+        })
+        .ok();
+    });
+    let flags = "--rtt 0 --pattern download --sync strict --bytes 1MB --budget none --json -";
+    let output = command(&format!("{flags} --gateway ws://{relay}"))
+        .output()
+        .unwrap();
+    let log = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(1), "{log}");
+    assert!(
+        log.contains("WRONG") && log.contains("did not arrive as it was sent"),
+        "{log}"
+    );
+    let saved: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(saved["rows"][0]["verified"], false);
 }
 
 #[test]
