@@ -26,6 +26,7 @@ pub struct CudaContext {
     pub(crate) session: Arc<Session>,
     pub(crate) launch_limits: LaunchLimits,
     thread: Option<JoinHandle<()>>,
+    this: Weak<Self>,
 }
 
 impl CudaContext {
@@ -38,7 +39,7 @@ impl CudaContext {
         let mut primary = PRIMARY.lock();
         let known = primary.iter().position(|(known, _)| *known == ordinal);
         let context = (known.and_then(|at| primary.swap_remove(at).1.upgrade()))
-            .filter(|context| !context.session.has_ended());
+            .filter(|context| context.session.is_open());
         let context = match context {
             Some(context) => context,
             None => Self::open(&Self::builder().device(ordinal), Call::here("new"))?,
@@ -73,7 +74,8 @@ impl CudaContext {
 
     pub(crate) fn open(builder: &ContextBuilder, call: Call) -> Result<Arc<Self>> {
         let (session, thread) = Session::open(builder, call).map_err(|error| error.during(call))?;
-        Ok(Arc::new(Self {
+        Ok(Arc::new_cyclic(|this| Self {
+            this: this.clone(),
             launch_limits: LaunchLimits::of(&session.info.greeting.device),
             session,
             thread: Some(thread),
@@ -129,13 +131,13 @@ impl CudaContext {
 
     /// The free and total bytes, as far as this session may use them. **Waits**.
     #[track_caller]
-    pub fn mem_get_info(self: &Arc<Self>) -> Result<(usize, usize)> {
+    pub fn mem_get_info(&self) -> Result<(usize, usize)> {
         self.mem_get_info_async()?.block()
     }
 
     /// Asks for the free and total bytes. Queues.
     #[track_caller]
-    pub fn mem_get_info_async(self: &Arc<Self>) -> Result<Pending<(usize, usize)>> {
+    pub fn mem_get_info_async(&self) -> Result<Pending<(usize, usize)>> {
         let call = Call::here("mem_get_info");
         let ticket = self.query(call, |site| QueryMemory { site })?;
         Ok(Pending::new(ticket, 0, |ticket, _| {
@@ -143,7 +145,9 @@ impl CudaContext {
         }))
     }
 
-    /// Gives the gateway back the memory that the session keeps for reuse: at most 1 GiB. Queues.
+    /// Gives the gateway back the memory that the session keeps for reuse. Queues.
+    ///
+    /// That is at most 1 GiB, and a session that is idle for a few seconds gives it back by itself.
     #[track_caller]
     pub fn trim_memory(&self) -> Result<()> {
         self.session.begin(Call::here("trim_memory"))?.trim_memory();
@@ -152,13 +156,13 @@ impl CudaContext {
 
     /// A limit of the context. **Waits**.
     #[track_caller]
-    pub fn get_limit(self: &Arc<Self>, limit: CUlimit) -> Result<usize> {
+    pub fn get_limit(&self, limit: CUlimit) -> Result<usize> {
         self.get_limit_async(limit)?.block()
     }
 
     /// Asks for a limit of the context. Queues.
     #[track_caller]
-    pub fn get_limit_async(self: &Arc<Self>, limit: CUlimit) -> Result<Pending<usize>> {
+    pub fn get_limit_async(&self, limit: CUlimit) -> Result<Pending<usize>> {
         let limit = limit as u32;
         let ticket = self.query(Call::here("get_limit"), |site| QueryLimit { site, limit })?;
         Ok(Pending::new(ticket, 0, |ticket, _| {
@@ -183,7 +187,7 @@ impl CudaContext {
     /// Under strict sync, **waits** for all work on every stream; with none outstanding it is free.
     /// Under deferred sync it is local, and all later work runs after all earlier work.
     #[track_caller]
-    pub fn synchronize(self: &Arc<Self>) -> Result<()> {
+    pub fn synchronize(&self) -> Result<()> {
         if !self.defers_sync() {
             return self.synchronize_async()?.block();
         }
@@ -200,7 +204,7 @@ impl CudaContext {
     /// A handle that is ready once all work so far has really finished, under either sync policy.
     /// Queues, and orders nothing.
     #[track_caller]
-    pub fn synchronize_async(self: &Arc<Self>) -> Result<Pending<()>> {
+    pub fn synchronize_async(&self) -> Result<Pending<()>> {
         let call = Call::here("synchronize");
         let ticket = self.ticket(call, WaitKind::Sync, |queue| {
             for stream in queue.all_streams() {
@@ -221,13 +225,13 @@ impl CudaContext {
     /// From a failed command until this call, the gateway skips all device work and every wait
     /// fails. Buffers keep what they held when the command failed. A fault cannot be cleared.
     #[track_caller]
-    pub fn clear_error(self: &Arc<Self>) -> Result<Option<DriverError>> {
+    pub fn clear_error(&self) -> Result<Option<DriverError>> {
         self.clear_error_async()?.block()
     }
 
     /// Ends the failed state for the work that follows. Queues.
     #[track_caller]
-    pub fn clear_error_async(self: &Arc<Self>) -> Result<Pending<Option<DriverError>>> {
+    pub fn clear_error_async(&self) -> Result<Pending<Option<DriverError>>> {
         let call = Call::here("clear_error");
         let ticket = self.ticket(call, WaitKind::Query, |queue| Ok(queue.clear_error(call)))?;
         Ok(Pending::new(ticket, 0, |ticket, _| {
@@ -245,16 +249,16 @@ impl CudaContext {
     /// Sends what is queued, **waits** for it within the builder's time limit, and ends the
     /// session. Returns any error that was not cleared. Later calls on any handle fail.
     #[track_caller]
-    pub fn close(self: &Arc<Self>) -> Result<()> {
+    pub fn close(&self) -> Result<()> {
         self.close_async().block()
     }
 
     /// Starts to close the session. Does not wait.
     #[track_caller]
-    pub fn close_async(self: &Arc<Self>) -> Pending<()> {
+    pub fn close_async(&self) -> Pending<()> {
         let goal = self.session.close();
         Pending::done(Ticket::new(
-            self,
+            self.shared(),
             Call::here("close"),
             WaitKind::Close,
             goal,
@@ -282,23 +286,28 @@ impl CudaContext {
     /// streams works with capture and costs nothing on one stream. Local.
     pub fn disable_event_tracking(&self) {}
 
+    /// For the methods that cudarc gives a plain `&self`, and that make a handle.
+    fn shared(&self) -> Arc<Self> {
+        (self.this.upgrade()).expect("a context lives in an `Arc`, and its drop makes no handle")
+    }
+
     pub(super) fn defers_sync(&self) -> bool {
         self.session.info.sync == SyncPolicy::Deferred
     }
 
     /// Queues something to wait for.
     pub(crate) fn ticket(
-        self: &Arc<Self>,
+        &self,
         call: Call,
         kind: WaitKind,
         ask: impl FnOnce(&mut Queue) -> Result<Goal>,
     ) -> Result<Ticket> {
         let goal = ask(&mut *self.session.begin(call)?)?;
-        Ok(Ticket::new(self, call, kind, goal))
+        Ok(Ticket::new(self.shared(), call, kind, goal))
     }
 
     pub(super) fn query<T: farwarp_protocol::record::Kind>(
-        self: &Arc<Self>,
+        &self,
         call: Call,
         request: impl FnOnce(farwarp_protocol::Site) -> T,
     ) -> Result<Ticket> {

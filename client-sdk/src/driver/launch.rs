@@ -113,7 +113,11 @@ enum Flaw {
 }
 
 /// Adds an argument to a launch: `&value`, `&buffer` to read it or `&mut buffer` to write it.
-pub trait PushKernelArg<T> {
+///
+/// # Safety
+///
+/// There is nothing to uphold. The trait is unsafe so that impls written for cudarc still build.
+pub unsafe trait PushKernelArg<T> {
     /// Adds the kernel's next argument. Local.
     fn arg(&mut self, arg: T) -> &mut Self;
 }
@@ -263,7 +267,8 @@ impl LaunchArgs<'_> {
     }
 }
 
-impl<'a, 'b: 'a, T: DeviceRepr> PushKernelArg<&'b T> for LaunchArgs<'a> {
+// SAFETY: the trait asks for nothing.
+unsafe impl<'a, 'b: 'a, T: DeviceRepr> PushKernelArg<&'b T> for LaunchArgs<'a> {
     #[inline]
     fn arg(&mut self, arg: &'b T) -> &mut Self {
         self.push_value(arg)
@@ -272,7 +277,8 @@ impl<'a, 'b: 'a, T: DeviceRepr> PushKernelArg<&'b T> for LaunchArgs<'a> {
 
 macro_rules! buffer_arguments {
     ($($type:ty => $access:ident,)*) => {$(
-        impl<'a, 'b: 'a, T> PushKernelArg<$type> for LaunchArgs<'a> {
+        // SAFETY: the trait asks for nothing.
+        unsafe impl<'a, 'b: 'a, T> PushKernelArg<$type> for LaunchArgs<'a> {
             #[inline]
             fn arg(&mut self, arg: $type) -> &mut Self {
                 self.push_buffer(&*arg, Access::$access)

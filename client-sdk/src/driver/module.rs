@@ -129,7 +129,7 @@ impl CudaModule {
         let op = Some(self.loaded_by).filter(|op| inbox.loading.contains_key(op));
         drop(inbox);
         let goal = Goal::Loaded(self.id, op.unwrap_or(0));
-        Ticket::new(&self.context, call, WaitKind::Query, goal)
+        Ticket::new(self.context.clone(), call, WaitKind::Query, goal)
     }
 
     pub(super) fn facts<R>(&self, read: impl FnOnce(&mut ModuleFacts) -> Option<R>) -> Option<R> {

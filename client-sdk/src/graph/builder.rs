@@ -21,8 +21,8 @@ const MOST_DEPENDENCIES: usize = MESSAGE_BYTES / 8;
 /// A graph being built, from [`CudaStream::graph_builder`].
 ///
 /// A node runs after the nodes in its `after` list and is ordered by nothing else, so independent
-/// branches run concurrently. Adding a node never waits, and the graph keeps its buffers alive
-/// from then on. The lifetime is that of the child graphs.
+/// branches run concurrently. The graph keeps a node's buffers alive from the moment that it is
+/// added. The lifetime is that of the child graphs.
 #[must_use]
 pub struct GraphBuilder<'a> {
     stream: Arc<CudaStream>,
@@ -55,7 +55,7 @@ impl CudaStream {
 }
 
 impl<'a> GraphBuilder<'a> {
-    /// Adds a launch of a kernel with those arguments.
+    /// Adds a launch of a kernel with those arguments. Local.
     #[track_caller]
     pub fn kernel(
         &mut self,
@@ -71,7 +71,7 @@ impl<'a> GraphBuilder<'a> {
         Ok(node)
     }
 
-    /// Adds a copy of `src` to the start of `dst`, which must be at least as long.
+    /// Adds a copy of `src` to the start of `dst`, which must be at least as long. Local.
     #[track_caller]
     pub fn copy<T>(
         &mut self,
@@ -86,6 +86,7 @@ impl<'a> GraphBuilder<'a> {
     }
 
     /// Adds a node that sets every element of `dst` to `value`, as [`CudaStream::fill`] does.
+    /// Local.
     #[track_caller]
     pub fn fill<T: DeviceRepr>(
         &mut self,
@@ -99,6 +100,7 @@ impl<'a> GraphBuilder<'a> {
     }
 
     /// Adds a node that overwrites `dst` with the values given to each [`CudaGraph::replay`].
+    /// Queues.
     #[track_caller]
     pub fn upload<T: DeviceRepr>(
         &mut self,
@@ -120,6 +122,7 @@ impl<'a> GraphBuilder<'a> {
     }
 
     /// Adds a node that reads `src`, as it is at that point, for each [`CudaGraph::replay`].
+    /// Queues.
     #[track_caller]
     pub fn download<T: DeviceRepr>(
         &mut self,
@@ -140,7 +143,7 @@ impl<'a> GraphBuilder<'a> {
         })
     }
 
-    /// Adds a node that runs another graph, which must have no upload or download nodes.
+    /// Adds a node that runs another graph, which must have no upload or download nodes. Local.
     ///
     /// Capture a child to bring in matrix products, steering or cooperative launches.
     #[track_caller]
@@ -150,14 +153,14 @@ impl<'a> GraphBuilder<'a> {
         self.add(call, Some(Work::Graph(child)), uses, after)
     }
 
-    /// Adds a loop on the device that runs `body` so many times.
+    /// Adds a loop on the device that runs `body` so many times. Local.
     #[track_caller]
     pub fn repeat(&mut self, body: &'a CudaGraph, times: u32, after: &[Node]) -> Result<Node> {
         self.add_loop(Call::here("loop node"), body, times, [None, None], after)
     }
 
     /// Adds a loop on the device that runs `body` until a kernel clears `flag`, with no round trip
-    /// for each pass.
+    /// for each pass. Local.
     ///
     /// The first element of `flag` is read before each pass, the first included, and 0 ends the
     /// loop. So does reaching `max_passes`.
@@ -175,7 +178,7 @@ impl<'a> GraphBuilder<'a> {
     }
 
     /// As [`repeat_while`](Self::repeat_while), and the first element of `passes` receives the
-    /// number of passes made.
+    /// number of passes made. Local.
     #[track_caller]
     pub fn repeat_while_counted(
         &mut self,
@@ -191,7 +194,7 @@ impl<'a> GraphBuilder<'a> {
         self.add_loop(call, body, max_passes, [Some(flag), Some(passes)], after)
     }
 
-    /// Makes `later` run after `earlier`, whichever was added first.
+    /// Makes `later` run after `earlier`, whichever was added first. Local.
     #[track_caller]
     pub fn add_dependency(&mut self, earlier: Node, later: Node) -> Result<()> {
         let call = Call::here("add_dependency");

@@ -172,7 +172,7 @@ impl CudaGraph {
             let goal = queue.download(call, stream.id, staging);
             (
                 node,
-                Ticket::new(stream.context(), call, WaitKind::Read, goal),
+                Ticket::new(stream.context().clone(), call, WaitKind::Read, goal),
             )
         });
         Ok(Outputs(tickets.collect()))

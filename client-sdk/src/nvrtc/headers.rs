@@ -18,39 +18,43 @@ struct Finder {
     by_identity: HashMap<PathBuf, usize>,
 }
 
-/// Returns the source and the headers that it reaches. A header that is not found here is left for
-/// the compiler, which has the toolkit's and complains of the rest.
+/// Returns the source and the headers that it reaches within `folders`. Any other header is left for
+/// the compiler, which has the toolkit's and complains of the rest. So source that a program did
+/// not write cannot read that program's files.
 pub(super) fn gather(
     source: &str,
-    mut folders: Vec<PathBuf>,
+    folders: &[PathBuf],
 ) -> Result<(String, Vec<SourceFile>), String> {
+    let folders = (folders
+        .iter()
+        .filter_map(|folder| folder.canonicalize().ok()))
     // A local toolkit's headers may not suit the gateway's compiler, which has its own.
-    folders.retain(|folder| !folder.join("cuda_runtime_api.h").is_file());
+    .filter(|folder| !folder.join("cuda_runtime_api.h").is_file());
     let mut finder = Finder {
-        folders,
+        folders: folders.collect(),
         files: Vec::new(),
         by_identity: HashMap::new(),
     };
-    let source = finder.resolve_includes(source, Path::new(""));
+    let source = finder.resolve_includes(source, None);
     let mut headers = Vec::new();
     while let Some((path, name)) = finder.files.get(headers.len()).cloned() {
         let bytes = std::fs::read(&path)
             .map_err(|error| format!("cannot read the header {}: {error}", path.display()))?;
         let text = text::source(&String::from_utf8_lossy(&text::normalize(bytes)));
-        let text = finder.resolve_includes(&text, path.parent().unwrap_or(Path::new("")));
+        let text = finder.resolve_includes(&text, path.parent());
         headers.push(SourceFile { name, text });
     }
     Ok((source, headers))
 }
 
 impl Finder {
-    fn resolve_includes(&mut self, text: &str, own_folder: &Path) -> String {
+    fn resolve_includes(&mut self, text: &str, own_folder: Option<&Path>) -> String {
         let mut resolved = String::with_capacity(text.len());
         for line in text.split_inclusive('\n') {
             let start = resolved.len();
             resolved.push_str(line);
             if let Some((at, is_quoted)) = included_name(line)
-                && let Some(name) = self.find(&line[at.clone()], is_quoted.then_some(own_folder))
+                && let Some(name) = self.find(&line[at.clone()], own_folder.filter(|_| is_quoted))
             {
                 resolved.replace_range(start + at.start..start + at.end, name);
             }
@@ -60,11 +64,10 @@ impl Finder {
 
     fn find(&mut self, spelling: &str, own_folder: Option<&Path>) -> Option<&str> {
         let folders = self.folders.iter().map(PathBuf::as_path);
-        let mut paths = own_folder
-            .into_iter()
-            .chain(folders)
-            .map(|f| f.join(spelling));
-        let path = paths.find(|path| path.is_file())?;
+        let is_allowed = |path: &PathBuf| self.folders.iter().any(|f| path.starts_with(f));
+        let path = (own_folder.into_iter().chain(folders))
+            .map(|folder| without_parent_steps(&folder.join(spelling)))
+            .find(|path| is_allowed(path) && path.is_file())?;
         let identity = path.canonicalize().unwrap_or_else(|_| path.clone());
         let index = *self.by_identity.entry(identity).or_insert(self.files.len());
         if index == self.files.len() {
@@ -79,6 +82,18 @@ impl Finder {
         }
         Some(&self.files[index].1)
     }
+}
+
+/// By spelling alone, so that links within a folder work and `..` cannot climb out through one.
+fn without_parent_steps(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => _ = plain.pop(),
+            part => plain.push(part),
+        }
+    }
+    plain
 }
 
 /// Where an `#include` line has its name, and whether that is in quotes.

@@ -127,6 +127,7 @@ pub struct CompileOptions {
     /// The most registers for each thread.
     pub maxrregcount: Option<usize>,
     /// Folders on this machine. The headers that the source includes from them travel with it.
+    /// The working directory counts only if it is listed, as `.`.
     pub include_paths: Vec<String>,
     /// Such as `compute_80`. By default the gateway chooses for its device.
     pub arch: Option<&'static str>,
@@ -141,7 +142,7 @@ pub fn compile_ptx<S: AsRef<str>>(src: S) -> Result<Ptx, CompileError> {
 }
 
 /// As [`compile_ptx`], with options. Local: it reads the headers that the source includes from
-/// `include_paths` and, if their names are in quotes, from the working directory.
+/// beneath `include_paths`, and no other file.
 #[track_caller]
 pub fn compile_ptx_with_opts<S: AsRef<str>>(
     src: S,
@@ -171,7 +172,7 @@ pub fn compile_ptx_with_opts<S: AsRef<str>>(
         }
     }
 
-    let (text, headers) = headers::gather(&text::source(src.as_ref()), folders)
+    let (text, headers) = headers::gather(&text::source(src.as_ref()), &folders)
         .map_err(|message| CompileError(call.error(ErrorKind::Io, message)))?;
     let name = opts.name.unwrap_or_else(|| "kernel.cu".into());
     Ok(Ptx(Image::Source(Source {

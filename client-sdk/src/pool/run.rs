@@ -115,7 +115,7 @@ impl<I: Iterator<Item: Job>> PoolRun<I> {
         });
         let goal = Goal::Any(oldest.collect());
         self.next = Some(Ticket::new(
-            &self.pool.context,
+            self.pool.context.clone(),
             self.call,
             WaitKind::Sync,
             goal,
@@ -201,7 +201,12 @@ impl<I: Iterator<Item: Job>> PoolRun<I> {
         let mut queue = lane.stream.session().begin(self.call)?;
         let forbidden =
             queue.forbid_capture(self.call, lane.stream.id, "be left so by a job's step");
+        // A step may queue nothing, even as its stream's first, and must still complete.
         let now = queue.now(lane.stream.id);
+        let now = Mark {
+            op: now.op.max(1),
+            ..now
+        };
         queue.notify(now);
         drop(queue);
         forbidden?;

@@ -37,6 +37,14 @@ use crate::error::Result;
 use crate::session::{Calls, Goal, Shared, flag};
 use crate::steering::Merger;
 
+/// How soon the session's thread should tick again.
+#[derive(Clone, Copy)]
+pub(crate) enum Pace {
+    Busy,
+    /// Nothing is being queued, but there is spare memory to give back if that lasts.
+    Idle,
+}
+
 pub(crate) struct Queue {
     pub wire: Wire,
     /// Calls wait for room from this command on, as far as was last known.
@@ -65,6 +73,8 @@ pub(crate) struct Queue {
 
 impl Queue {
     pub fn new(shared: Arc<Shared>, greeting: &Greeting, merge_steering: bool) -> Self {
+        let device = &greeting.device;
+        let addresses = device.address_base..device.address_base + device.address_len;
         let mut queue = Self {
             wire: Wire::new(shared.clone()),
             op_limit: greeting.window_ops,
@@ -80,7 +90,11 @@ impl Queue {
             barrier: Marks::default(),
             epoch: 0,
             resources: Slab::new(),
-            allocator: allocator::Allocator::new(greeting),
+            allocator: allocator::Allocator::new(
+                addresses,
+                device.granule,
+                greeting.memory_ceiling,
+            ),
             has_refusals: false,
             events: Slab::new(),
             captures: FxHashMap::default(),
@@ -206,11 +220,18 @@ impl Queue {
         self.wire.flush();
     }
 
-    /// Returns whether the timer should go on.
-    pub fn tick(&mut self) -> bool {
+    /// Returns when to tick again, if at all.
+    pub fn tick(&mut self) -> Option<Pace> {
+        let was_idle = !self.wire.is_ticking();
+        if was_idle {
+            self.trim_if_finished();
+        }
         self.flush_due();
         let has_more = self.has_steering_to_send();
-        self.wire.keep_ticking(has_more)
+        if self.wire.keep_ticking(has_more) {
+            return Some(Pace::Busy);
+        }
+        self.allocator.has_spares().then_some(Pace::Idle)
     }
 
     /// Returns the request's number, or 0 if the session was closed or over already.

@@ -8,6 +8,7 @@ use super::allocator::Block;
 use super::{Mark, Marks, Queue};
 use crate::call::Call;
 use crate::error::{ErrorKind, Result};
+use crate::session::Goal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ResourceId(u32);
@@ -101,6 +102,17 @@ impl Queue {
         self.unmap_released();
         // So that a sync returns only once the gateway has let go of the memory.
         self.last_fallible = self.wire.op();
+    }
+
+    /// An unmapping holds up every stream until all earlier work is done, so this waits for a time
+    /// when there is none.
+    pub(super) fn trim_if_finished(&mut self) {
+        if self.allocator.has_spares()
+            && matches!(self.completion(self.all_streams()), Goal::All(open) if open.is_empty())
+        {
+            self.allocator.trim_to(0);
+            self.unmap_released();
+        }
     }
 
     pub fn apply_refusals(&mut self) {
@@ -206,6 +218,9 @@ impl Queue {
                 // Work on its own stream may have reached it through a raw pointer.
                 busy.advance(self.now(stream));
                 self.allocator.free(block, busy);
+                if self.allocator.has_spares() {
+                    self.wire.start_timer();
+                }
                 self.unmap_released();
             }
             What::Module(module) => {

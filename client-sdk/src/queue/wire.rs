@@ -97,6 +97,10 @@ impl Wire {
         }
     }
 
+    pub fn is_ticking(&self) -> bool {
+        self.is_ticking
+    }
+
     /// Stops the timer after a tick in which nothing was queued. Returns whether it goes on.
     pub fn keep_ticking(&mut self, has_more: bool) -> bool {
         self.is_ticking = has_more || self.op != self.op_at_last_tick;

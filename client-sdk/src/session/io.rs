@@ -16,9 +16,12 @@ use super::inbox::{Payload, closed, violation};
 use super::{OutputHandler, Session, flag};
 use crate::connect::Dialer;
 use crate::error::{DriverError, ErrorKind, Result};
+use crate::queue::Pace;
 
 /// Queued calls must leave within 1 ms, and steering calls may sit out one tick.
 const TICK: Duration = Duration::from_micros(250);
+/// How long a session is idle before it gives back the memory that it keeps for reuse.
+const IDLE: Duration = Duration::from_secs(2);
 const GOODBYE_PATIENCE: Duration = Duration::from_millis(250);
 const SHORT_DATA_BYTES: usize = 64 * 1024;
 
@@ -57,12 +60,20 @@ impl Io {
 
     fn serve(&mut self, first_message: Incoming) -> Result<()> {
         self.receive(first_message)?;
-        let mut next_tick = None;
+        let mut next_tick: Option<Instant> = None;
         loop {
-            match self.channel.next(next_tick) {
+            let close_by = self.session.close_by.get().copied();
+            match self
+                .channel
+                .next(next_tick.into_iter().chain(close_by).min())
+            {
                 Event::Message(message) => self.receive(message)?,
-                Event::Woken if self.session.has_ended() => return Ok(()),
-                Event::Woken => next_tick = next_tick.or_else(|| Some(Instant::now() + TICK)),
+                Event::Woken | Event::TimedOut
+                    if close_by.is_some() && !self.session.is_wanted() =>
+                {
+                    return Ok(());
+                }
+                Event::Woken => next_tick = next_tick.into_iter().chain([after(Pace::Busy)]).min(),
                 Event::TimedOut => {}
                 Event::Lost(cause) => self.resume(cause)?,
                 Event::Ended { code, message } => {
@@ -73,7 +84,7 @@ impl Io {
                 }
             }
             if next_tick.is_some_and(|due| Instant::now() >= due) {
-                next_tick = self.session.tick().then(|| Instant::now() + TICK);
+                next_tick = self.session.tick().map(after);
             }
         }
     }
@@ -81,7 +92,7 @@ impl Io {
     fn resume(&mut self, cause: io::Error) -> Result<()> {
         let session = &self.session;
         let grace = Duration::from_millis(session.info.greeting.grace_ms.into());
-        (self.dialer).resume(&mut self.channel, cause, grace, || !session.has_ended())?;
+        (self.dialer).resume(&mut self.channel, cause, grace, || session.is_wanted())?;
         session.shared.inbox.lock().reconnects += 1;
         Ok(())
     }
@@ -113,6 +124,13 @@ impl Io {
         }
         shared.announce(inbox);
         Ok(())
+    }
+}
+
+fn after(pace: Pace) -> Instant {
+    match pace {
+        Pace::Busy => Instant::now() + TICK,
+        Pace::Idle => Instant::now() + IDLE,
     }
 }
 

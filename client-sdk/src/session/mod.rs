@@ -7,9 +7,9 @@ mod shared;
 mod ticket;
 
 use std::io::Write;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -26,7 +26,7 @@ use crate::call::Call;
 use crate::connect::connect;
 use crate::error::{DriverError, ErrorKind, Result};
 use crate::profile::{Recorder, WaitKind};
-use crate::queue::Queue;
+use crate::queue::{Pace, Queue};
 use crate::settings::Settings;
 use crate::{ContextBuilder, Counters, SessionInfo};
 
@@ -42,6 +42,8 @@ pub(crate) struct Session {
     /// Differs between the sessions of this process.
     pub serial: u64,
     close_timeout: Duration,
+    /// When a close that has begun is given up.
+    close_by: OnceLock<Instant>,
 }
 
 impl Session {
@@ -75,6 +77,7 @@ impl Session {
                 sync: settings.sync,
             },
             serial: SESSIONS_OPENED.fetch_add(1, Relaxed),
+            close_by: OnceLock::new(),
             close_timeout: settings.close_timeout,
         });
         let io = io::Io {
@@ -179,15 +182,24 @@ impl Session {
         self.shared.check(&mut self.shared.inbox.lock())
     }
 
-    pub fn has_ended(&self) -> bool {
-        self.shared.inbox.lock().ending.is_some()
+    pub fn is_open(&self) -> bool {
+        let inbox = self.shared.inbox.lock();
+        inbox.ending.is_none() && inbox.close.is_none()
     }
 
-    /// Flushes what has waited long enough, and returns whether the timer should go on.
-    fn tick(&self) -> bool {
+    /// Whether the session's thread has anything left to do. Gives up a close that is overdue.
+    fn is_wanted(&self) -> bool {
+        if self.close_by.get().is_some_and(|&at| Instant::now() >= at) {
+            self.give_up();
+        }
+        self.shared.inbox.lock().ending.is_none()
+    }
+
+    /// Flushes what has waited long enough, and says when to do so again.
+    fn tick(&self) -> Option<Pace> {
         let Some(mut queue) = self.queue.try_lock() else {
             self.shared.raise(flag::OVERDUE);
-            return true;
+            return Some(Pace::Busy);
         };
         self.shared.lower(flag::OVERDUE);
         queue.tick()
@@ -218,8 +230,12 @@ impl Session {
 
     /// Asks the gateway to finish the queued work and end the session. Later calls fail.
     pub fn close(&self) -> Goal {
-        let op = self.lock().close();
-        Goal::Closed(op, Instant::now() + self.close_timeout)
+        let deadline = self.close_deadline();
+        Goal::Closed(self.lock().close(), deadline)
+    }
+
+    fn close_deadline(&self) -> Instant {
+        *(self.close_by).get_or_init(|| Instant::now() + self.close_timeout)
     }
 
     /// Ends a session that did not close in time.
@@ -235,7 +251,7 @@ impl Session {
     /// Closes for the last handle, and prints any error that nobody collected.
     /// Returns whether the session's thread is about to end.
     pub fn close_unattended(&self) -> bool {
-        let deadline = Instant::now() + self.close_timeout;
+        let deadline = self.close_deadline();
         self.close();
         if is_session_thread() {
             return false;

@@ -94,10 +94,10 @@ pub(crate) struct Ticket {
 }
 
 impl Ticket {
-    pub fn new(context: &Arc<CudaContext>, call: Call, kind: WaitKind, goal: Goal) -> Self {
+    pub fn new(context: Arc<CudaContext>, call: Call, kind: WaitKind, goal: Goal) -> Self {
         Self {
             asked: (context.session.shared.recorder.is_some()).then(Instant::now),
-            context: context.clone(),
+            context,
             goal,
             call,
             kind,

@@ -170,5 +170,9 @@ fn freed_memory_is_kept_for_reuse_until_it_is_trimmed() -> Result {
     gpu.trim_memory()?;
     assert_eq!(gpu.counters().memory_mapped(), 0);
     assert_eq!(stream.clone_dtoh(&stream.alloc::<u8>(3)?)?, [0; 3]);
+    stream.alloc_zeros::<u8>(5 << 20)?;
+    eventually("the idle session gives it back", || {
+        gpu.counters().memory_mapped() == 0
+    });
     Ok(())
 }

@@ -73,6 +73,32 @@ fn source_compiles_with_options_and_the_users_own_headers() -> Result {
 }
 
 #[test]
+fn source_reads_no_file_outside_its_include_paths() -> Result {
+    let Some(gpu) = compiling_session()? else {
+        return Ok(());
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let (allowed, outside) = (
+        folder.path().join("allowed"),
+        folder.path().join("private.h"),
+    );
+    std::fs::create_dir(&allowed).unwrap();
+    std::fs::write(&outside, "#error for_no_eyes").unwrap();
+    for name in [outside.display().to_string(), "../private.h".into()] {
+        let include_paths = vec![allowed.display().to_string()];
+        let options = CompileOptions {
+            include_paths,
+            ..Default::default()
+        };
+        let ptx = compile_ptx_with_opts(format!("#include \"{name}\""), options)?;
+        let error = fails(answer(&gpu, ptx), ErrorKind::CompileFailed, &["private.h"]);
+        assert!(!error.message().contains("for_no_eyes"), "{error}");
+        gpu.clear_error()?;
+    }
+    Ok(())
+}
+
+#[test]
 fn a_compile_error_comes_back_with_its_log() -> Result {
     let Some(gpu) = compiling_session()? else {
         return Ok(());

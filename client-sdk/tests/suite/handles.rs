@@ -10,7 +10,7 @@ use crate::support::*;
 #[test]
 fn every_handle_is_send_and_sync() {
     fn is_shareable<T: Send + Sync>() -> bool {
-        true
+        size_of::<T>() > 0
     }
     assert!(is_shareable::<(
         (

@@ -80,6 +80,8 @@ fn closing_gives_up_after_its_time_limit() -> Result {
     for _ in 0..200 {
         rig.stir_on(&rig.stream, &mut values, 1, 40 * SLOW)?;
     }
+    let closing = rig.gpu.close_async();
+    eventually("it gives up unattended", || closing.is_ready());
     fails(rig.gpu.close(), ErrorKind::TimedOut, &["20ms"]);
     Ok(())
 }

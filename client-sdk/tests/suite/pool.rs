@@ -193,3 +193,30 @@ fn it_can_be_polled_or_awaited_and_a_failure_ends_it() -> Result {
     );
     Ok(())
 }
+
+#[test]
+fn a_step_may_queue_nothing() -> Result {
+    struct Idle(u32);
+
+    impl Job for Idle {
+        type Step = ();
+        type Output = u32;
+
+        fn memory(&self) -> u64 {
+            0
+        }
+
+        fn step(&mut self, _: &Arc<CudaStream>) -> Result<Option<()>> {
+            self.0 += 1;
+            Ok((self.0 < 100).then_some(()))
+        }
+
+        fn finish(self, _: &Arc<CudaStream>) -> Result<u32> {
+            Ok(self.0)
+        }
+    }
+
+    let pool = JobPool::new(&builder().connect()?).memory_budget(0);
+    assert_eq!(pool.run([Idle(0), Idle(500)])?, [100, 501]);
+    Ok(())
+}

@@ -4,8 +4,8 @@
 //! which serves one stream, so that reusing memory does not tie independent streams together.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 
-use farwarp_protocol::reply::Greeting;
 use farwarp_protocol::{Op, StreamId};
 
 use super::Marks;
@@ -36,7 +36,7 @@ struct Hole {
 }
 
 pub(crate) struct Allocator {
-    range: std::ops::Range<u64>,
+    range: Range<u64>,
     granule: u64,
     pub ceiling: u64,
     /// Where the next segment goes. It moves on, so that an address is not remapped soon.
@@ -54,13 +54,12 @@ pub(crate) struct Allocator {
 }
 
 impl Allocator {
-    pub fn new(greeting: &Greeting) -> Self {
-        let device = &greeting.device;
+    pub fn new(range: Range<u64>, granule: u64, ceiling: u64) -> Self {
         Self {
-            range: device.address_base..device.address_base + device.address_len,
-            granule: device.granule,
-            ceiling: greeting.memory_ceiling.min(device.address_len),
-            cursor: device.address_base,
+            ceiling: ceiling.min(range.end - range.start),
+            cursor: range.start,
+            range,
+            granule,
             segments: BTreeMap::new(),
             holes: BTreeMap::new(),
             holes_by_size: BTreeSet::new(),
@@ -162,6 +161,10 @@ impl Allocator {
         }
     }
 
+    pub fn has_spares(&self) -> bool {
+        self.spare_bytes > 0
+    }
+
     /// Releases the oldest spares until at most `bytes` of them are left.
     pub fn trim_to(&mut self, bytes: u64) {
         while self.spare_bytes > bytes
@@ -251,3 +254,6 @@ impl Allocator {
         (start, segment)
     }
 }
+
+#[cfg(test)]
+mod tests;
