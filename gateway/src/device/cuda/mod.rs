@@ -254,7 +254,7 @@ impl Device for CudaDevice {
     fn load_module(&mut self, image: &[u8]) -> DeviceResult<Loaded<Self>> {
         let image = Image::check(image)?;
         self.may_print |= image.may_print;
-        let mut loaded = self.load_measured(&image)?;
+        let loaded = self.load_measured(&image)?;
         let listed: u64 = loaded.globals.iter().map(|global| global.len).sum();
         if loaded.device_bytes <= listed + UNLISTED_BYTES {
             return Ok(Loaded {
@@ -262,13 +262,15 @@ impl Device for CudaDevice {
                 ..loaded
             });
         }
-        // Or else another process allocated meanwhile, which is unlikely to happen twice.
-        let first = loaded.device_bytes;
+        // Or else another process allocated meanwhile. Only the module's own memory comes back
+        // when it is unloaded.
+        let (taken, free) = (loaded.device_bytes, self.free_memory()?);
         drop(loaded);
-        loaded = self.load_measured(&image)?;
+        let returned = self.free_memory()?.saturating_sub(free);
+        let device_bytes = taken.min(returned).max(listed);
         Ok(Loaded {
-            device_bytes: loaded.device_bytes.min(first).max(listed),
-            ..loaded
+            device_bytes,
+            ..self.load_measured(&image)?
         })
     }
 
