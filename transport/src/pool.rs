@@ -1,9 +1,12 @@
 use farwarp_protocol::limits::CHUNK_BYTES;
 use parking_lot::Mutex;
 
-/// Spare chunk-sized buffers. Fresh ones would cost more in page faults than filling them does.
+/// Spare buffers. A fresh one for a chunk would cost more in page faults than filling it does.
 #[derive(Debug, Default)]
-pub(crate) struct Pool(Mutex<Vec<Vec<u8>>>);
+pub(crate) struct Pool {
+    large: Mutex<Vec<Vec<u8>>>,
+    small: Mutex<Vec<Vec<u8>>>,
+}
 
 impl Pool {
     /// A chunk, with room for the records that travel with it.
@@ -12,23 +15,36 @@ impl Pool {
     /// Smaller messages get a buffer of their own size, so that memory follows credit.
     pub const WORTHWHILE_BYTES: usize = CHUNK_BYTES * 3 / 4;
 
-    const MOST_SPARES: usize = 256;
+    const MOST_LARGE: usize = 256;
+    const MOST_SMALL: usize = 64;
 
     pub fn take(&self) -> Option<Vec<u8>> {
-        self.0.lock().pop()
+        self.large.lock().pop()
+    }
+
+    /// Copies `bytes` into a buffer that is not chunk-sized.
+    pub fn small_copy(&self, bytes: &[u8]) -> Vec<u8> {
+        let mut buffer = self.small.lock().pop().unwrap_or_default();
+        buffer.clear();
+        buffer.extend_from_slice(bytes);
+        buffer
     }
 
     pub fn put(&self, buffer: Vec<u8>) {
-        if buffer.capacity() == Self::BUFFER_BYTES {
-            let mut spares = self.0.lock();
-            if spares.len() < Self::MOST_SPARES {
-                spares.push(buffer);
-            }
+        let (spares, most) = match buffer.capacity() {
+            Self::BUFFER_BYTES => (&self.large, Self::MOST_LARGE),
+            ..Self::WORTHWHILE_BYTES => (&self.small, Self::MOST_SMALL),
+            _ => return,
+        };
+        let mut spares = spares.lock();
+        if spares.len() < most {
+            spares.push(buffer);
         }
     }
 
     /// Returns all but a few to the system.
     pub fn trim(&self) {
-        self.0.lock().truncate(2);
+        self.large.lock().truncate(2);
+        self.small.lock().truncate(2);
     }
 }

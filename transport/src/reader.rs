@@ -50,7 +50,10 @@ impl Deref for Incoming {
 
 impl Drop for Incoming {
     fn drop(&mut self) {
-        self.pool.put(std::mem::take(&mut self.buffer));
+        // Only chunk-sized ones are taken out again.
+        if self.buffer.capacity() == Pool::BUFFER_BYTES {
+            self.pool.put(std::mem::take(&mut self.buffer));
+        }
     }
 }
 

@@ -110,7 +110,7 @@ impl Sender {
     pub fn send(&self, mut message: Outgoing) {
         let shared = &*self.0;
         if message.len() < Pool::WORTHWHILE_BYTES {
-            let snug = Outgoing(message.0.clone());
+            let snug = Outgoing(shared.pool.small_copy(&message.0));
             shared.pool.put(std::mem::replace(&mut message, snug).0);
         }
         // Masking a chunk takes a while, and the channel's thread must not wait that long for the
