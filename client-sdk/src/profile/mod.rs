@@ -1,8 +1,29 @@
 //! Which lines of a program wait for the GPU, and how much of that is the network's doing.
 //!
-//! Profiling is off by default, and then costs one branch in each wait. Turn it on with the
-//! builder's `profile` method and collect it with the context's `take_profile`, or leave the
-//! program as it is and set a variable:
+//! Profiling is off by default, and then costs one branch in each wait. Turn it on with
+//! [`ContextBuilder::profile`](crate::ContextBuilder::profile):
+//!
+//! ```
+//! use std::time::Duration;
+//! use farwarp::{driver::CudaContext, profile::Detail};
+//! # farwarp_testkit::doctest();
+//!
+//! let gpu = CudaContext::builder().profile(Detail::Lines).connect()?;
+//! let stream = gpu.default_stream();
+//! let values = stream.clone_htod(&[1, 2, 3])?;
+//! for _ in 0..5 {
+//!     stream.clone_dtoh(&values)?;
+//! }
+//!
+//! let profile = gpu.take_profile().expect("profiling is on");
+//! let reads = profile.lines().find(|line| line.kind() == "read").unwrap();
+//! assert_eq!(reads.count(), 5);
+//! println!("{profile}");
+//! println!("70 ms away: {:?}", profile.predict(Duration::from_millis(70)));
+//! # Ok::<(), farwarp::driver::DriverError>(())
+//! ```
+//!
+//! Or leave the program as it is and set a variable:
 //!
 //! | Variable | Effect |
 //! |---|---|
