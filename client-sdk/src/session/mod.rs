@@ -251,6 +251,7 @@ impl Session {
     /// Closes for the last handle, and prints any error that nobody collected.
     /// Returns whether the session's thread is about to end.
     pub fn close_unattended(&self) -> bool {
+        let (began, was_open) = (Instant::now(), self.is_open());
         let deadline = self.close_deadline();
         self.close();
         if is_session_thread() {
@@ -262,6 +263,9 @@ impl Session {
         }
         self.shared.profile_clock();
         if let Some(recorder) = &self.shared.recorder {
+            if was_open {
+                recorder.dropped(began);
+            }
             recorder.finish();
         }
         let inbox = self.shared.inbox.lock();

@@ -132,8 +132,8 @@ impl Ticket {
         if self.began.is_some() {
             return;
         }
-        let sent = self.context.session.lock().flush();
         self.began = Some(Instant::now());
+        let sent = self.context.session.lock().flush();
         let waits = &mut self.shared().inbox.lock().waits;
         if self.goal.op() > waits.covered {
             waits.round_trips += 1;
@@ -227,7 +227,9 @@ impl Ticket {
             Duration::ZERO
         };
         inbox.waits.blocked += blocked;
-        let arrival = self.goal.arrival(&inbox);
+        let mut arrival = self.goal.arrival(&inbox);
+        // A blocking call has waited even if the flush timer got its answer here first.
+        arrival.at = arrival.at.and(arrival.at.max(self.began));
         let outcome = outcome.map_err(|error| shared.report(&mut inbox, error));
         drop(inbox);
         if let Some(asked) = self.asked.filter(|_| self.goal.op() > 0) {
