@@ -60,7 +60,7 @@ fn number(row: &Value, field: &str) -> f64 {
 
 #[test]
 fn each_launch_pattern_costs_the_round_trips_that_it_should() {
-    let rows = rows("--rtt 20ms --steps 3 --kernels 5 --jobs 2 --budget none");
+    let rows = rows("--rtt 60ms --steps 3 --kernels 5 --jobs 2 --budget none");
     assert_eq!(rows.len(), 14);
     for (pattern, launches, strict_trips) in [
         ("naive", 15, 15),
@@ -75,7 +75,7 @@ fn each_launch_pattern_costs_the_round_trips_that_it_should() {
         );
         assert_eq!(strict["round_trips"], strict_trips, "{pattern}");
         assert_eq!(deferred["round_trips"], 1, "{pattern}");
-        assert!(number(strict, "seconds") >= 0.020 * f64::from(strict_trips));
+        assert!(number(strict, "seconds") >= 0.060 * f64::from(strict_trips));
         assert!(number(strict, "wait_p99_ms") >= number(strict, "wait_p50_ms"));
         assert!(
             [strict, deferred]
@@ -87,14 +87,14 @@ fn each_launch_pattern_costs_the_round_trips_that_it_should() {
     assert_eq!(find(&rows, "naive", "strict")["submissions"], 15);
     let interleaved = find(&rows, "interleaved", "strict");
     assert_eq!(interleaved["round_trips"], 0, "polling never blocks");
-    assert!(number(interleaved, "seconds") >= 0.060);
+    assert!(number(interleaved, "seconds") >= 0.180);
     assert_eq!(find(&rows, "pool", "strict")["launches"], 30);
     for row in &rows {
         assert_eq!(
             (&row["workload"], number(row, "rtt_ms")),
-            (&"launch".into(), 20.0)
+            (&"launch".into(), 60.0)
         );
-        assert!(number(row, "seconds") >= 0.020 && number(row, "native_seconds") > 0.0);
+        assert!(number(row, "seconds") >= 0.060 && number(row, "native_seconds") > 0.0);
         assert!(number(row, "bytes_up") > 0.0 && number(row, "bytes_down") > 0.0);
         assert!(row["full_size"] == true && row["reconnects"] == 0);
     }
