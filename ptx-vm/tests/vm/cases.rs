@@ -120,7 +120,7 @@ fn tolerance(kernel: &str) -> Option<Tolerance> {
     })
 }
 
-pub const MODULES: [&str; 9] = [
+pub const MODULES: [&str; 10] = [
     include_str!("../corpus/integers.ptx"),
     include_str!("../corpus/floats.ptx"),
     include_str!("../corpus/halves.ptx"),
@@ -130,6 +130,7 @@ pub const MODULES: [&str; 9] = [
     include_str!("../corpus/control.ptx"),
     include_str!("../corpus/debug_build.ptx"),
     include_str!("../corpus/cooperation.ptx"),
+    include_str!("../corpus/intrinsics.ptx"),
 ];
 
 /// Every kernel of every module.
