@@ -149,7 +149,8 @@ impl fmt::Display for Failure {
                 f.write_str("the other side closed the connection")
             }
             Self::Io(error) if is_timeout(error) => f.write_str("no answer came in time"),
-            Self::Io(error) | Self::Tls(error) => error.fmt(f),
+            Self::Io(error) => error.fmt(f),
+            Self::Tls(error) => write!(f, "{error}{}", tls::advice(error)),
             Self::NotAGateway(message) | Self::Refused { message, .. } => f.write_str(message),
         }
     }

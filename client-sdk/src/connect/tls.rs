@@ -41,6 +41,17 @@ pub(super) fn config(ca_file: Option<&Path>) -> Result<Arc<ClientConfig>> {
     Ok(Arc::new(config))
 }
 
+/// What to do about the two usual failures of a handshake, as the end of a sentence.
+pub(super) fn advice(error: &io::Error) -> &'static str {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidMessage(_)) => "; if it does not use TLS, write ws://",
+        Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
+            "; to trust a private CA, name its file in FARWARP_CA_FILE"
+        }
+        _ => "",
+    }
+}
+
 /// rustls' own stream type will not read while a write is blocked, which could deadlock two
 /// saturated directions.
 pub(super) struct TlsSocket {
