@@ -11,9 +11,8 @@ use crate::record::{Record, Scratch, take_bytes, take_varint};
 pub struct Decoder {
     scratch: Scratch,
     history: History,
-    /// The record that the latest back-reference stands for.
-    expanded: Vec<u8>,
-    distance: u32,
+    patched: Vec<u8>,
+    distance: usize,
     repeats_left: u32,
 }
 
@@ -26,32 +25,36 @@ impl Decoder {
     ) -> Result<Option<(Command, &'a [u8])>, WireError> {
         let record = if self.repeats_left > 0 {
             self.repeats_left -= 1;
-            self.recall()?;
-            &self.expanded
+            self.check_distance(self.distance)?;
+            self.history.repeat(self.distance)
         } else if body.is_empty() {
             return Ok(None);
         } else {
             let whole = *body;
             match take_varint(body)? {
-                kind @ (REPEAT | PATCH) => {
-                    self.distance = take_varint(body)?;
-                    self.recall()?;
-                    if kind == REPEAT {
-                        self.repeats_left = repeat_count(body)? - 1;
-                    } else {
-                        apply_edits(&mut self.expanded, body)?;
-                    }
-                    &self.expanded
+                REPEAT => {
+                    self.distance = self.take_distance(body)?;
+                    self.repeats_left = repeat_count(body)? - 1;
+                    self.history.repeat(self.distance)
+                }
+                PATCH => {
+                    let earlier = self.history.get(self.take_distance(body)?);
+                    self.patched.clear();
+                    self.patched.extend_from_slice(earlier.unwrap_or_default());
+                    apply_edits(&mut self.patched, body)?;
+                    self.history.push(&self.patched);
+                    &self.patched
                 }
                 _ => {
                     *body = whole;
                     Record::take(body)?;
-                    &whole[..whole.len() - body.len()]
+                    let record = &whole[..whole.len() - body.len()];
+                    self.history.push(record);
+                    record
                 }
             }
         };
 
-        self.history.push(record);
         let mut rest = record;
         let record = Record::take(&mut rest)?;
         if !rest.is_empty() || matches!(record.kind, REPEAT | PATCH) {
@@ -63,17 +66,16 @@ impl Decoder {
         )))
     }
 
-    fn recall(&mut self) -> Result<(), WireError> {
-        let earlier = self
-            .history
-            .get(self.distance as usize)
-            .ok_or(WireError::BeyondHistory {
-                distance: self.distance,
-                held: self.history.len(),
-            })?;
-        self.expanded.clear();
-        self.expanded.extend_from_slice(earlier);
-        Ok(())
+    fn take_distance(&self, body: &mut &[u8]) -> Result<usize, WireError> {
+        self.check_distance(take_varint(body)? as usize)
+    }
+
+    fn check_distance(&self, distance: usize) -> Result<usize, WireError> {
+        let held = self.history.len();
+        (1..=held)
+            .contains(&distance)
+            .then_some(distance)
+            .ok_or(WireError::BeyondHistory { distance, held })
     }
 }
 

@@ -20,6 +20,10 @@ const LIKENESS_BYTES: usize = 15;
 /// An edit runs on over this many equal bytes, which is cheaper than starting another.
 const EDIT_SLACK: usize = 2;
 
+/// Inside a run only some commands are indexed, which is enough to find the loop again after a
+/// break. A prime, so that few periods keep missing the same commands.
+const INDEX_RUNS_EVERY: u64 = 13;
+
 /// The client's half of the command stream. It allocates nothing once its buffers are warm.
 pub struct Encoder {
     scratch: Scratch,
@@ -79,20 +83,31 @@ impl Encoder {
 
     fn push_record(&mut self, out: &mut Vec<u8>) {
         let position = self.history.pushed();
-        let twin = self.by_content.replace(&self.record, position);
-        let alike = self.by_likeness.replace(likeness(&self.record), position);
-
         if self.repeats(self.distance) {
-            self.run += 1;
-            if self.run == REPEAT_COMMANDS {
-                self.finish(out);
+            if position.is_multiple_of(INDEX_RUNS_EVERY) {
+                self.by_content.replace(&self.record, position);
             }
         } else {
             self.finish(out);
-            if self.repeats(twin) {
-                self.distance = twin;
-                self.run = 1;
-            } else if !self.write_patch(out, self.distance) && !self.write_patch(out, alike) {
+            let twin = self.by_content.replace(&self.record, position);
+            if !self.repeats(twin) {
+                return self.push_new(out);
+            }
+            self.distance = twin;
+        }
+        self.history.repeat(self.distance);
+        self.run += 1;
+        if self.run == REPEAT_COMMANDS {
+            self.finish(out);
+        }
+    }
+
+    fn push_new(&mut self, out: &mut Vec<u8>) {
+        if !self.write_patch(out, self.distance) {
+            let alike = self
+                .by_likeness
+                .replace(likeness(&self.record), self.history.pushed());
+            if !self.write_patch(out, alike) {
                 out.extend_from_slice(&self.record);
             }
         }
@@ -148,38 +163,38 @@ fn likeness(record: &[u8]) -> &[u8] {
     &record[..record.len().min(LIKENESS_BYTES)]
 }
 
-fn first_difference(old: &[u8], new: &[u8], from: usize) -> Option<usize> {
-    let (old_words, new_words) = (
-        old[from..].as_chunks::<8>().0,
-        new[from..].as_chunks::<8>().0,
-    );
-    let equal_words = old_words
-        .iter()
-        .zip(new_words)
-        .take_while(|(old, new)| old == new)
-        .count();
-    (from + 8 * equal_words..new.len()).find(|&at| old[at] != new[at])
+#[inline]
+fn first_difference(old: &[u8], new: &[u8], mut at: usize) -> Option<usize> {
+    while let (Some(old), Some(new)) = (old[at..].first_chunk(), new[at..].first_chunk()) {
+        match u64::from_le_bytes(*old) ^ u64::from_le_bytes(*new) {
+            0 => at += 8,
+            difference => return Some(at + difference.trailing_zeros() as usize / 8),
+        }
+    }
+    (at..new.len()).find(|&at| old[at] != new[at])
 }
 
-/// Where in the history each key was last seen. A collision only costs a comparison that fails.
-struct Index(Box<[u16]>);
+/// Where in the history each key was last seen, beside more of its hash. A collision only costs a
+/// comparison that fails.
+struct Index(Box<[[u16; 2]]>);
 
 impl Default for Index {
     fn default() -> Self {
-        Self(vec![0; 2 * HISTORY_COMMANDS].into())
+        Self(vec![[0; 2]; HISTORY_COMMANDS].into())
     }
 }
 
 impl Index {
-    /// Notes `key` at `position`, and says how far back it was seen before.
+    /// Notes `key` at `position`, and says how far back it was seen before, or else 0.
     #[inline]
     fn replace(&mut self, key: &[u8], position: u64) -> usize {
         let mut hasher = FxHasher::default();
         hasher.write(key);
-        let slot = &mut self.0[hasher.finish() as usize % (2 * HISTORY_COMMANDS)];
-        let position = position as u16;
-        position
-            .wrapping_sub(std::mem::replace(slot, position))
-            .into()
+        let hash = hasher.finish() as usize;
+        let (tag, position) = ((hash / HISTORY_COMMANDS) as u16, position as u16);
+        match std::mem::replace(&mut self.0[hash % HISTORY_COMMANDS], [tag, position]) {
+            [seen, earlier] if seen == tag => position.wrapping_sub(earlier).into(),
+            _ => 0,
+        }
     }
 }

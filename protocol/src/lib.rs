@@ -40,7 +40,7 @@ pub enum WireError {
     #[error("a `{0}` record fails validation")]
     InvalidArchive(&'static str),
     #[error("a back-reference reaches {distance} commands back, and the history holds {held}")]
-    BeyondHistory { distance: u32, held: usize },
+    BeyondHistory { distance: usize, held: usize },
     #[error("a repeat of {0} commands is out of range")]
     RepeatCount(u32),
     #[error("a patch does not produce a whole command")]

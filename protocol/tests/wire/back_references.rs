@@ -56,6 +56,21 @@ fn a_loop_costs_a_few_bytes_a_message() {
 }
 
 #[test]
+fn a_loop_is_found_again_after_a_break() {
+    let function = |index: u32| {
+        if index % 30_001 == 30_000 {
+            5000
+        } else {
+            index % 30_001 % 300
+        }
+    };
+    let launches: Vec<_> = (0..300_000)
+        .map(|index| (function(index), vec![1; 26]))
+        .collect();
+    assert!(bytes_for(&launches, 2500) < 80 * 300 + 10 * 2000);
+}
+
+#[test]
 fn a_changing_scalar_costs_a_patch() {
     let tail = |index: u32| [&[1; 22][..], &index.to_le_bytes()].concat();
     let launches: Vec<_> = (0..10_000).map(|index| (index % 4, tail(index))).collect();
