@@ -1,6 +1,7 @@
+use std::cell::Cell;
 use std::sync::LazyLock;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{hint, thread};
 
 /// A session keeps four threads awake, so only a machine with cores to spare spins for long.
 /// 3 ms covers a step of a thousand short launches; waking from sleep costs tens of microseconds.
@@ -12,6 +13,8 @@ static LIMIT: LazyLock<Duration> =
             8.. => Duration::from_millis(3),
         },
     );
+
+const YIELD_EVERY: u32 = 64;
 
 /// A short, bounded busy wait, to try before sleeping.
 #[derive(Debug, Clone, Copy)]
@@ -35,11 +38,19 @@ impl Spin {
 
     /// Pauses for an instant and returns true, or returns false once it is time to sleep.
     pub fn again(&self) -> bool {
-        let again = Instant::now() < self.until;
-        if again {
-            // Not a pure spin: the thread that we wait for may need this very core.
-            thread::yield_now();
+        thread_local!(static TURNS: Cell<u32> = const { Cell::new(0) });
+        if Instant::now() >= self.until {
+            return false;
         }
-        again
+        // The thread that we wait for may need this very core, but yielding is a system call.
+        if TURNS
+            .replace(TURNS.get().wrapping_add(1))
+            .is_multiple_of(YIELD_EVERY)
+        {
+            thread::yield_now();
+        } else {
+            hint::spin_loop();
+        }
+        true
     }
 }
