@@ -35,7 +35,7 @@ fn a_bad_store_ends_the_session_and_names_its_line() -> Result {
     let error = fails(
         rig.stream.synchronize(),
         ErrorKind::Fault,
-        &["store", "address"],
+        &["store", "illegal"],
     );
     assert_suspects(&error, line, "store");
     assert_eq!((error.driver_code(), error.is_fatal()), (Some(700), true));

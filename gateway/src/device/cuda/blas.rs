@@ -17,13 +17,9 @@ pub(super) const WORKSPACE_BYTES: usize = 8 << 20;
 pub(super) struct Blas(sys::cublasHandle_t);
 
 impl Blas {
-    pub fn is_installed() -> bool {
-        // SAFETY: this only opens the library, whose initializers are safe to run.
-        unsafe { sys::is_culib_present() }
-    }
-
     pub fn new() -> DeviceResult<Self> {
-        if !Self::is_installed() {
+        // SAFETY: this only opens the library, whose initializers are safe to run.
+        if !unsafe { sys::is_culib_present() } {
             let message = "cuBLAS is not installed on the gateway: libcublas.so.13 was not found";
             return Err(DeviceError::new(Code::UNSUPPORTED, message));
         }

@@ -247,11 +247,33 @@ impl Builder<'_> {
         to: u64,
         len: u64,
     ) -> DeviceResult<CUgraphNode> {
-        // SAFETY: the struct is plain data, for which the driver defines zero as "unused".
-        let mut copy: sys::CUDA_MEMCPY3D = unsafe { std::mem::zeroed() };
-        (copy.srcMemoryType, copy.srcDevice) = (sys::CUmemorytype::CU_MEMORYTYPE_DEVICE, from);
-        (copy.dstMemoryType, copy.dstDevice) = (sys::CUmemorytype::CU_MEMORYTYPE_DEVICE, to);
-        (copy.WidthInBytes, copy.Height, copy.Depth) = (len as usize, 1, 1);
+        let copy = sys::CUDA_MEMCPY3D {
+            srcXInBytes: 0,
+            srcY: 0,
+            srcZ: 0,
+            srcLOD: 0,
+            srcMemoryType: sys::CUmemorytype::CU_MEMORYTYPE_DEVICE,
+            srcHost: ptr::null(),
+            srcDevice: from,
+            srcArray: ptr::null_mut(),
+            reserved0: ptr::null_mut(),
+            srcPitch: 0,
+            srcHeight: 0,
+            dstXInBytes: 0,
+            dstY: 0,
+            dstZ: 0,
+            dstLOD: 0,
+            dstMemoryType: sys::CUmemorytype::CU_MEMORYTYPE_DEVICE,
+            dstHost: ptr::null_mut(),
+            dstDevice: to,
+            dstArray: ptr::null_mut(),
+            reserved1: ptr::null_mut(),
+            dstPitch: 0,
+            dstHeight: 0,
+            WidthInBytes: len as usize,
+            Height: 1,
+            Depth: 1,
+        };
         // SAFETY: the nodes are distinct and of this graph, and the session has checked the ranges.
         unsafe {
             output(|node| {
@@ -369,7 +391,7 @@ impl Builder<'_> {
         };
         let after = distinct(after.iter().copied().chain(held.into_iter().flatten()));
         let start = self.add_launch(level, &after, &step(true))?;
-        // SAFETY: the struct is plain data that must be zero where unused. On success the driver
+        // SAFETY: zero is valid for each field, and required where unused. On success the driver
         // points it at the body's graph, which the node owns.
         let (node, inner) = unsafe {
             let mut params: sys::CUgraphNodeParams = std::mem::zeroed();

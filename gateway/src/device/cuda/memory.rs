@@ -21,7 +21,7 @@ pub(super) struct AddressRange {
 
 impl AddressRange {
     pub fn reserve(device: sys::CUdevice) -> DeviceResult<Self> {
-        // SAFETY: the struct is plain data, for which the driver defines zero as "no option".
+        // SAFETY: zero is valid for each field, enums included, and means "no option".
         let mut properties: sys::CUmemAllocationProp = unsafe { std::mem::zeroed() };
         properties.type_ = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
         properties.location = sys::CUmemLocation {

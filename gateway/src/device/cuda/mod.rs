@@ -68,7 +68,6 @@ pub struct CudaDevice {
     /// Its failure concerns only sessions that build a loop.
     loop_step: DeviceResult<Rc<Kernel<Function>>>,
     blas: Option<Rc<Blas>>,
-    has_blas: bool,
     capture: Capture,
     /// Whether any loaded kernel can print.
     may_print: bool,
@@ -111,7 +110,6 @@ impl CudaDevice {
             // This also loads the PTX compiler before any client waits for it.
             loop_step: load_loop_step(),
             blas: None,
-            has_blas: Blas::is_installed(),
             capture: Capture::begin().map_err(|error| {
                 DeviceError::new(
                     Code::UNAVAILABLE,
@@ -170,10 +168,8 @@ impl Device for CudaDevice {
     }
 
     fn capabilities(&self) -> Vec<&'static str> {
-        [capability::BINARY_MODULES]
-            .into_iter()
-            .chain(self.has_blas.then_some(capability::GEMM))
-            .collect()
+        // Looking for cuBLAS would mean loading it. The first product says so if it is missing.
+        vec![capability::BINARY_MODULES, capability::GEMM]
     }
 
     fn wake_on_progress(&mut self, _: Thread) -> bool {
