@@ -7,10 +7,15 @@ use anyhow::Result;
 
 use crate::gpu::{Local, Remote};
 use crate::pace::Pace;
-use crate::{launch, steering, transfer};
+use crate::{fluid, launch, steering, transfer};
 
 /// Every workload. The first is the default.
-pub static WORKLOADS: &[&Workload] = &[&launch::WORKLOAD, &steering::WORKLOAD, &transfer::WORKLOAD];
+pub static WORKLOADS: &[&Workload] = &[
+    &launch::WORKLOAD,
+    &steering::WORKLOAD,
+    &transfer::WORKLOAD,
+    &fluid::WORKLOAD,
+];
 
 /// One piece of work, and the ways of writing it that are compared.
 pub struct Workload {
@@ -92,8 +97,8 @@ pub struct Size {
     /// Launches in a step.
     pub kernels: u64,
     pub jobs: u64,
-    /// What one kernel covers: the whole array for `launch`, a request's row for `steering`.
-    /// Without it, each workload chooses one that suits the device.
+    /// What one kernel covers: the whole array for `launch`, a request's row for `steering`,
+    /// the grid for `fluid`. Without it, each workload chooses one that suits the device.
     pub floats: Option<u32>,
     /// Requests in a steering batch.
     pub requests: u32,

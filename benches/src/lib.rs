@@ -6,6 +6,7 @@
 //! that in [`WORKLOADS`]. netsim then sizes, times, checks and reports it.
 
 mod catalog;
+mod fluid;
 pub mod gpu;
 pub mod launch;
 pub mod pace;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use farwarp_gateway::device::cpu::CpuDevice;
 use farwarp_gateway::device::{
-    Device, GraphSpec, Kernel, Launch, Node, Params, STAGING_BYTES, Shape, Step,
+    Device, GraphSpec, Kernel, Launch, Loop, Node, Params, STAGING_BYTES, Shape, Step,
 };
 
 use super::{Arg, Gpu, Grid};
@@ -49,6 +49,30 @@ impl Cpu {
             unused_address,
             streams: Vec::new(),
         }))))
+    }
+
+    /// Within a capture, makes what `body` launches a loop that runs while the first word of the
+    /// buffer that it returns is not 0.
+    pub fn capture_loop<'a>(
+        &self,
+        stream: &Stream,
+        max_passes: u32,
+        body: impl FnOnce() -> Result<&'a Buffer>,
+    ) -> Result<()> {
+        let outer = stream.captured.replace(Some(Vec::new()));
+        let passes = Loop {
+            max_passes,
+            flag: Some(body()?.address),
+            passes: None,
+        };
+        let nodes = stream.captured.replace(outer).unwrap_or_default();
+        let step = Step::Loop(Rc::new(GraphSpec { nodes }), passes);
+        let mut captured = stream.captured.borrow_mut();
+        append(
+            captured.as_mut().context("nothing is being captured")?,
+            step,
+        );
+        Ok(())
     }
 
     /// The device itself, for what [`Gpu`] does not cover.
@@ -152,11 +176,7 @@ impl Gpu for Cpu {
             params,
         };
         match &mut *stream.captured.borrow_mut() {
-            Some(nodes) => nodes.push(Node {
-                site: Default::default(),
-                after: (nodes.len() as u32).checked_sub(1).into_iter().collect(),
-                step: Step::Launch(launch),
-            }),
+            Some(nodes) => append(nodes, Step::Launch(launch)),
             None => self.device().launch(&stream.stream, &launch)?,
         }
         Ok(())
@@ -211,4 +231,13 @@ impl Gpu for Cpu {
     fn pause(&self) {
         std::thread::park_timeout(Duration::from_millis(1));
     }
+}
+
+/// Adds a step after all the others.
+fn append(nodes: &mut Vec<Node<Function>>, step: Step<Function>) {
+    nodes.push(Node {
+        site: Default::default(),
+        after: (nodes.len() as u32).checked_sub(1).into_iter().collect(),
+        step,
+    });
 }
