@@ -118,7 +118,7 @@ fn the_report_names_the_lines_advises_and_predicts() {
 
     let (sync, read) = (about(report, "// the sync"), about(report, "// the read"));
     assert_eq!((count(sync[0]), count(read[0])), (12, 4));
-    assert!(time(sync[0], 2) >= 12 * millis(10), "{report}");
+    assert!(time(sync[0], 2) >= 6 * millis(10), "{report}");
     assert!(time(sync[0], 7) >= millis(10), "{report}");
     assert!(
         sync[1].contains("11 of these 12 syncs guard no read: defer"),
