@@ -46,3 +46,33 @@ impl Window {
         (self.finished, self.busy_before) = (0, counters.device_busy);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_settles_at_two_round_trips_of_steps() {
+        for (round_trip_ms, step_us, expected) in [
+            (70, 1800, 96),
+            (70, 20, 7216),
+            (0, 1800, 18),
+            (500, 1, MOST_STEPS),
+        ] {
+            let mut counters = Counters {
+                round_trip_time: Duration::from_millis(round_trip_ms),
+                ..Counters::default()
+            };
+            let mut window = Window::new(8, &counters);
+            for _ in 0..FIRST_STEPS {
+                counters.device_busy += Duration::from_micros(step_us);
+                window.step_finished(|| counters.clone());
+            }
+            assert!(
+                window.steps.abs_diff(expected) <= 1,
+                "{} steps",
+                window.steps
+            );
+        }
+    }
+}

@@ -354,6 +354,12 @@ fn connecting_says_what_is_at_the_address() -> Result {
         ErrorKind::NoSuchDevice,
         &["99"],
     );
+    let secure = Gateway::shared().url().replace("ws:", "wss:");
+    fails(
+        CudaContext::connect(secure),
+        ErrorKind::Tls,
+        &["write ws://"],
+    );
     let secretive = builder().token("sec\r\nret");
     let error = fails(secretive.connect(), ErrorKind::Settings, &["token"]);
     assert!(!format!("{error:?} {secretive:?}").contains("sec"));
