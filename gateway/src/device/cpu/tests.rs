@@ -146,6 +146,23 @@ fn an_event_orders_two_streams_under_every_seed() {
 }
 
 #[test]
+fn seeds_expose_a_missing_event() {
+    let orders: BTreeSet<u32> = (0..40)
+        .map(|seed| {
+            let mut rig = Rig::new(Some(seed));
+            let shared = rig.device.shared.clone();
+            // Holds the device back until both are queued, however loaded the machine is.
+            let held = shared.memory.lock();
+            rig.launch(0, "append", BASE, 1);
+            rig.launch(1, "append", BASE, 2);
+            drop(held);
+            rig.word(BASE)
+        })
+        .collect();
+    assert!(orders.is_superset(&[12, 21].into()), "{orders:?}");
+}
+
+#[test]
 fn seeds_reorder_independent_branches_only() {
     let orders: BTreeSet<u32> = (0..40)
         .map(|seed| {
