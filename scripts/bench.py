@@ -13,13 +13,13 @@ import json
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+
+from local_gateway import CaseError, serve
 
 Row = dict[str, Any]
 
@@ -27,10 +27,6 @@ PROGRAMS = ("netsim", "farwarp-gateway", "farwarp-microbench")
 FULL_STEPS = 1000
 LAUNCHES_A_STEP = 1000
 FULL_TRANSFER_MIB = 1024
-
-
-class CaseError(Exception):
-    """A program failed, or gave a wrong result."""
 
 
 @dataclass(frozen=True)
@@ -89,38 +85,9 @@ class Bench:
         return rows
 
     def micro(self, flags: str) -> Row:
-        with self.gateway() as (url, pid):
+        with serve(self.folder, self.device) as (url, pid):
             common = f"--url {url} --gateway-pid {pid}"
             return self.run("farwarp-microbench", f"{common} {flags}".split())
-
-    @contextmanager
-    def gateway(self) -> Iterator[tuple[str, int]]:
-        with tempfile.TemporaryDirectory() as folder:
-            # A warm worker would start its context in the middle of a measurement.
-            config = Path(folder, "gateway.toml")
-            config.write_text("[workers]\nwarm = 0\n")
-            flags = [
-                "--listen",
-                "127.0.0.1:0",
-                "--device",
-                self.device,
-                "--config",
-                str(config),
-            ]
-            command = [str(self.folder / "farwarp-gateway"), "serve", *flags]
-            log = Path(folder, "log")
-            with log.open("w") as errors:
-                process = subprocess.Popen(
-                    command, stdout=subprocess.PIPE, stderr=errors, text=True
-                )
-            try:
-                line = process.stdout.readline() if process.stdout else ""
-                if not line.startswith("listening on "):
-                    raise CaseError(f"{' '.join(command)}\n{log.read_text().strip()}")
-                yield line.split()[-1], process.pid
-            finally:
-                process.terminate()
-                process.communicate()
 
     def graph_seconds(self) -> float:
         if self.native_graph is None:

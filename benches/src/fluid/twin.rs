@@ -42,6 +42,9 @@ impl Loops for Cpu {
     }
 }
 
+/// Launches on a stream that is being captured.
+type Work<'a, G> = &'a dyn Fn(&mut State<G>, &<G as Gpu>::Stream) -> Result<()>;
+
 pub struct Twin<G: Loops> {
     before: G::Graph,
     pass: G::Graph,
@@ -66,7 +69,7 @@ impl<G: Loops> Twin<G> {
             pressure: gpu.zeros(&stream, cells)?,
             status: gpu.zeros(&stream, STATUS_WORDS)?,
         };
-        let mut capture = |work: &dyn Fn(&mut State<G>, &G::Stream) -> Result<()>| {
+        let mut capture = |work: Work<G>| {
             gpu.begin_capture(&stream)?;
             work(&mut state, &stream)?;
             gpu.end_capture(&stream)

@@ -171,6 +171,15 @@ fn transfers_and_their_tcp_twins_cross_the_link() {
 }
 
 #[test]
+fn the_fluid_does_the_same_work_with_one_round_trip_or_many() {
+    let rows = rows("--rtt 1ms --workload fluid --steps 5 --sync strict --budget none");
+    let [readback, on_device] = ["readback", "on-device"].map(|name| find(&rows, name, "strict"));
+    assert_eq!(readback["launches"], on_device["launches"]);
+    assert!(number(readback, "round_trips") > 5.0);
+    assert!(on_device["round_trips"] == 1 && on_device["submissions"] == 5);
+}
+
+#[test]
 fn rows_stay_verified_across_cuts() {
     let flags = "--rtt 10ms --cut-every 150ms --steps 40 --kernels 8 --budget none";
     let rows = rows(&format!("{flags} --pattern varying --sync strict"));

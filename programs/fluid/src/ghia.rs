@@ -5,6 +5,8 @@
 use crate::Field;
 
 pub const REYNOLDS: f32 = 100.0;
+/// By then, a flow that began at rest has all but stopped changing.
+pub const STEADY_TIME: f32 = 15.0;
 
 /// Height, and the horizontal velocity there on the vertical centre line. Walls are left out.
 const U: [(f32, f32); 15] = [

@@ -1,6 +1,7 @@
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -33,8 +34,15 @@ struct Args {
     json: bool,
 }
 
-fn main() -> Result<()> {
-    let args = Args::parse();
+fn main() -> ExitCode {
+    if let Err(error) = run(&Args::parse()) {
+        eprintln!("farwarp-fluid: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+fn run(args: &Args) -> Result<()> {
     let scheme = Scheme::new(args.side, args.reynolds)?;
     let steps = (args.time / scheme.time_step).ceil();
     ensure!(
@@ -67,7 +75,8 @@ fn main() -> Result<()> {
     picture::write(&field, &mut png)?;
     fs::write(&args.picture, png).with_context(cannot_write)?;
 
-    let errors = (args.reynolds == ghia::REYNOLDS).then(|| ghia::errors(&field));
+    let is_comparable = args.reynolds == ghia::REYNOLDS && args.time >= ghia::STEADY_TIME;
+    let errors = is_comparable.then(|| ghia::errors(&field));
     let (steps, passes, mut out) = (field.steps, field.passes, io::stdout());
     if args.json {
         let summary = json!({

@@ -30,7 +30,7 @@ fn run(folder: &Path, args: &str) -> Output {
 #[test]
 fn the_steady_flow_matches_ghia_ghia_and_shin() {
     let scheme = Scheme::new(32, ghia::REYNOLDS).unwrap();
-    let steps = (15.0 / scheme.time_step) as u32;
+    let steps = (ghia::STEADY_TIME / scheme.time_step) as u32;
     let (field, _) = simulate(scheme, steps, Convergence::OnDevice);
     assert_eq!(field.flaw(), None);
     let errors = ghia::errors(&field);
