@@ -15,10 +15,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from local_gateway import output, serve
 from safetensors.torch import save_file
-from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
-from transformers.utils import logging
 
 PROMPTS = [
     "The quick brown fox jumps over",
@@ -37,8 +36,10 @@ TINY: dict[str, Any] = {
     "eos_token_id": 0,
 }
 
-logging.set_verbosity_error()
-logging.disable_progress_bar()
+# Much of the library has no type annotations.
+hf: Any = transformers
+hf.logging.set_verbosity_error()
+hf.logging.disable_progress_bar()
 torch.set_grad_enabled(False)
 
 
@@ -46,7 +47,7 @@ def seeded_model(shape: dict[str, Any], device: str) -> Any:
     """Unlike a freshly initialized model's, its biases and gains all matter."""
     torch.manual_seed(1)
     with torch.device(device):
-        model: Any = GPT2LMHeadModel(GPT2Config(**shape))
+        model = hf.GPT2LMHeadModel(hf.GPT2Config(**shape))
     for name, values in model.named_parameters():
         if values.dim() == 1:
             values.normal_(float(name.endswith("weight")), 0.1)
@@ -118,8 +119,8 @@ def compare_tokens(programs: Path, device: str, name: str, count: int) -> int:
         flags = ["--model", name, "--max-tokens", str(count), "--json"]
         command = [str(programs / "farwarp-gpt2"), *flags, *PROMPTS]
         ours = json.loads(output(command, 900, {**os.environ, "FARWARP_URL": url}))
-    tokenizer: Any = AutoTokenizer.from_pretrained(name)
-    model: Any = GPT2LMHeadModel.from_pretrained(name)
+    tokenizer = hf.AutoTokenizer.from_pretrained(name)
+    model = hf.GPT2LMHeadModel.from_pretrained(name)
     wrong = 0
     for index, prompt in enumerate(PROMPTS):
         inputs = tokenizer(prompt, return_tensors="pt")

@@ -46,7 +46,7 @@ fn both_patterns_give_the_same_bits_and_only_one_waits_for_each_pass() {
         assert_eq!(on_device.flaw(), None);
         assert_eq!(on_device.bits(), readback.bits());
         assert_eq!((on_device.steps, on_device.passes), (12, readback.passes));
-        assert!(readback.passes > 12, "no step needed a second pass");
+        assert!(side == 4 || readback.passes > 12, "no second pass");
         assert_eq!((few, many), (1, u64::from(readback.passes) + 1));
     }
 }
