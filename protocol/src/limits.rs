@@ -16,9 +16,10 @@ pub const NAME_BYTES: usize = 16 * 1024;
 /// The most commands that one repeat stands for.
 pub const REPEAT_COMMANDS: u32 = 1 << 16;
 
-/// Back-references reach the latest commands that fit both of these.
-pub const HISTORY_COMMANDS: usize = 16 * 1024;
-pub const HISTORY_BYTES: usize = 2 * 1024 * 1024;
+/// Back-references reach the latest commands that fit both of these: a loop of several thousand
+/// launches, in little enough memory to stay in a core's cache.
+pub const HISTORY_COMMANDS: usize = 8 * 1024;
+pub const HISTORY_BYTES: usize = 512 * 1024;
 
 /// A longer record does not enter the history.
 pub const HISTORY_RECORD_BYTES: usize = 8 * 1024;

@@ -171,6 +171,8 @@ impl LaunchArgs<'_> {
         self.launch_as(Call::here("launch_cooperative"), cfg, true)
     }
 
+    // Inlined, so that the usual `Ok(None)` is never built in memory and copied.
+    #[inline(always)]
     #[track_caller]
     fn launch_as(
         &self,
@@ -178,20 +180,36 @@ impl LaunchArgs<'_> {
         config: LaunchConfig,
         cooperative: bool,
     ) -> Result<Option<(CudaEvent, CudaEvent)>> {
-        let (stream, work) = (self.stream, self.work(call, config, cooperative)?);
-        let submit = || {
-            let mut queue = stream.session().begin(call)?;
-            queue.submit(call, stream.id, (&work, self.args()), &self.uses)
-        };
-        if self.events.is_none() {
-            return submit().map(|()| None);
+        match self.events {
+            None => self.submit(call, config, cooperative).map(|()| None),
+            Some(_) => self
+                .submit_between_events(call, config, cooperative)
+                .map(Some),
         }
-        let start = stream.record_event(self.events)?;
-        submit()?;
-        Ok(Some((start, stream.record_event(self.events)?)))
     }
 
     #[inline]
+    fn submit(&self, call: Call, config: LaunchConfig, cooperative: bool) -> Result<()> {
+        let work = self.work(call, config, cooperative)?;
+        let mut queue = self.stream.session().begin(call)?;
+        queue.submit(call, self.stream.id, (&work, self.args()), &self.uses)
+    }
+
+    #[cold]
+    #[track_caller]
+    fn submit_between_events(
+        &self,
+        call: Call,
+        config: LaunchConfig,
+        cooperative: bool,
+    ) -> Result<(CudaEvent, CudaEvent)> {
+        self.work(call, config, cooperative)?;
+        let start = self.stream.record_event(self.events)?;
+        self.submit(call, config, cooperative)?;
+        Ok((start, self.stream.record_event(self.events)?))
+    }
+
+    #[inline(always)]
     pub(crate) fn work(&self, call: Call, config: LaunchConfig, cooperative: bool) -> Result<Work> {
         let function = self.check(call, self.stream)?;
         if let Err(message) = self.stream.context().launch_limits.check(&config) {
@@ -236,7 +254,7 @@ impl LaunchArgs<'_> {
         &self.room[..self.len]
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_value<T: DeviceRepr>(&mut self, value: &T) -> &mut Self {
         self.param_bytes = self.param_bytes.saturating_add(size_of::<T>().max(1));
         if self.param_bytes > PARAM_BYTES {
@@ -244,7 +262,7 @@ impl LaunchArgs<'_> {
         }
         let (start, end) = (self.len, self.len + 2 + size_of::<T>());
         if end > self.room.len() {
-            self.room.resize(2 * end, 0);
+            self.grow(2 * end);
         }
         let (prefix, place) = self.room[start..end].split_at_mut(2);
         prefix.copy_from_slice(&args::prefix(size_of::<T>() as u16));
@@ -253,7 +271,12 @@ impl LaunchArgs<'_> {
         self
     }
 
-    #[inline]
+    #[cold]
+    fn grow(&mut self, len: usize) {
+        self.room.resize(len, 0);
+    }
+
+    #[inline(always)]
     fn push_buffer<T>(&mut self, buffer: &impl DeviceSlice<T>, access: Access) -> &mut Self {
         let place = buffer.device_place();
         if let Some(flaw) = &place.flaw {
