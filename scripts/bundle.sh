@@ -11,7 +11,8 @@ mkdir -p "${1:-$root/dist/farwarp}/tests"
 bundle=$(cd "${1:-$root/dist/farwarp}" && pwd)
 cd "$root"
 
-cargo build --release --locked --workspace --bins --examples --test '*' --bench sharing --message-format json-render-diagnostics |
+# Without default features GPT-2 has no tokenizer or downloader, which its benchmark does not use.
+cargo build --release --locked --workspace --no-default-features --bins --examples --test suite --test gateway --bench sharing --message-format json-render-diagnostics |
     jq -r 'select(.executable) | [.target.kind[0], .target.name, .executable] | @tsv' |
     while IFS=$'\t' read -r kind name path; do
         if [ "$kind" = test ]; then cp "$path" "$bundle/tests/$name"; else cp "$path" "$bundle/$name"; fi

@@ -14,6 +14,9 @@ use crate::support::job::{Job, assert_works};
 use crate::support::process::{Victim, signal};
 use crate::support::{MIB, assert_fails, connect_as, context_bytes};
 
+/// The driver keeps a little bookkeeping of its own. One leaked context would be over 500.
+const DRIVER_SLACK_MIB: u64 = 8;
+
 #[test]
 fn honest_sessions_finish_while_others_fault_spin_overreach_and_die() {
     Victim::play_if_asked();
@@ -97,11 +100,11 @@ fn honest_sessions_finish_while_others_fault_spin_overreach_and_die() {
     }
     if let Some(before) = card_before {
         // Other tests' workers are on the card too, unless this one runs alone.
-        eventually("the card's memory is back", || card_memory_used() <= before);
-        println!(
-            "MiB used on the card: {before} before, {} after",
-            card_memory_used()
-        );
+        println!("MiB used on the card before: {before}");
+        eventually("the card's memory is back", || {
+            card_memory_used() <= before + DRIVER_SLACK_MIB
+        });
+        println!("and after: {}", card_memory_used());
     }
 }
 
