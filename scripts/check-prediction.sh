@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks that `netsim exec` at 10 ms predicts a real run at 70 ms within 10%. Takes about 20 s.
+# Checks that `netsim exec` at 10 ms predicts a real run at 70 ms within 10%. Takes about 25 s.
 #
 #   cargo build --release -p farwarp-netsim --bins --examples
 #   scripts/check-prediction.sh [cuda|cpu] [FOLDER OF THE PROGRAMS]
@@ -13,9 +13,9 @@ program=$folder/sync_points
 [[ -x $program ]] || program=$folder/examples/sync_points
 
 if [[ $device == cuda ]]; then
-    declare -A sizes=([naive]="1 50 500000" [reduced]="50 1000 500000" [graph]="50 1000 500000")
+    declare -A sizes=([naive]="1 80 500000" [reduced]="80 1000 500000" [graph]="80 1000 500000")
 else
-    declare -A sizes=([naive]="1 50 4096" [reduced]="50 100 4096" [graph]="50 100 4096")
+    declare -A sizes=([naive]="1 80 256" [reduced]="80 20 256" [graph]="80 20 256")
 fi
 
 # Prints, in seconds, the time that follows $3 in the report of pattern $1 at a round trip of $2.

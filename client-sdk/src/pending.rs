@@ -113,7 +113,7 @@ impl<T> Pending<T> {
             State::Remote(ticket, ..) => {
                 let is_ready = ticket.is_ready();
                 if !is_ready {
-                    (ticket.context().session.shared).profile_poll(Location::caller());
+                    ticket.context().session.profile_poll(Location::caller());
                 }
                 is_ready
             }

@@ -123,7 +123,7 @@ impl CudaEvent {
         let is_settled = is_complete || inbox.problem().is_some();
         drop(inbox);
         if !is_settled {
-            session.shared.profile_poll(call.location);
+            session.profile_poll(call.location);
         }
         Ok(is_settled)
     }

@@ -16,7 +16,7 @@ pub(super) fn for_line(line: &Line) -> Option<String> {
     let advice = match line.kind {
         WaitKind::Poll if line.polls >= HABIT => {
             return Some(format!(
-                "polled {} times and found nothing; that time is in neither the table nor the \
+                "polled {} times in vain, with no launch between; that time is in neither the table nor the \
                  prediction. If the program had nothing else to do, keep more work in flight, as \
                  the job pool does",
                 line.polls

@@ -111,9 +111,9 @@ impl Recorder {
         self.note(|tally| tally.dropped(began));
     }
 
-    /// The program polled an event or a handle, which was not ready.
-    pub fn polled(&self, location: &'static Location<'static>) {
-        self.note(|tally| tally.polled(location));
+    /// The program polled an event or a handle, which was not ready. `launches` is as in [`Wait`].
+    pub fn polled(&self, location: &'static Location<'static>, launches: u64) {
+        self.note(|tally| tally.polled(location, launches));
     }
 
     /// A ping sent at `sent` was answered `rtt` later, when the gateway's clock read `gateway_ns`.

@@ -33,6 +33,9 @@ pub(super) struct Tally {
     /// Held back until the round trip is known, which divides it into its shares.
     connect: Option<(Wait, u32)>,
     last_blocking: Option<Wait>,
+    /// When the latest answer came, and when it would have come with no network.
+    last_answer: Option<(Instant, Instant)>,
+    launches_at_poll: Option<u64>,
     timeline: Option<Timeline>,
 }
 
@@ -82,6 +85,8 @@ impl Tally {
             connect_trips: 0,
             connect: None,
             last_blocking: None,
+            last_answer: None,
+            launches_at_poll: None,
             timeline: timeline.then(Timeline::default),
         }
     }
@@ -125,11 +130,16 @@ impl Tally {
         };
         (self.replay).exchange(&exchange, rtt.as_secs_f64());
         self.replay.traffic(wait.bytes);
+        let ready = wait.asked + held;
+        let previous = self.last_answer.replace((wait.answered, ready));
         if !blocked {
             return;
         }
-        let gpu_done = wait.answered - (flight - held) / 2;
-        let gpu = held.min(gpu_done - wait.began);
+        let gpu = held.min(match previous {
+            // Answers in flight together come at the device's pace, and share one round trip.
+            Some((answered, previous_ready)) if wait.asked < answered => ready - previous_ready,
+            _ => wait.answered - (flight - held) / 2 - wait.began,
+        });
         self.count(wait, gpu, thread_number());
         let bytes_before = self.last_blocking.map_or(0, |last| last.bytes);
         if wait.bytes.saturating_sub(bytes_before) >= BULK_BYTES {
@@ -201,8 +211,11 @@ impl Tally {
         }
     }
 
-    pub fn polled(&mut self, location: &'static Location<'static>) {
-        self.line((location, WaitKind::Poll)).polls += 1;
+    pub fn polled(&mut self, location: &'static Location<'static>, launches: u64) {
+        // A program that queues work between its polls is not waiting.
+        if self.launches_at_poll.replace(launches) == Some(launches) {
+            self.line((location, WaitKind::Poll)).polls += 1;
+        }
     }
 
     pub fn pong(&mut self, sent: Instant, rtt: Duration, gateway_ns: u64) {

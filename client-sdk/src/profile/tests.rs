@@ -183,6 +183,27 @@ fn lines_are_ranked_and_split_between_network_and_gpu() {
 }
 
 #[test]
+fn a_stream_of_reads_pays_the_network_once_and_polls_between_launches_are_free() {
+    let profile = run(ms(70), |script| {
+        let mut reads = Vec::new();
+        for _ in 0..100 {
+            script.launch(ms(2));
+            reads.push(script.ask(WaitKind::Read));
+            script.recorder.polled(Location::caller(), script.launches);
+        }
+        reads.into_iter().for_each(|read| script.collect(read));
+    });
+    let reads = profile.lines().next().unwrap();
+    assert_eq!((reads.network(), reads.gpu()), (ms(70), ms(200)));
+    assert!(!profile.to_string().contains("Advice"));
+
+    let spinning = run(ms(70), |script| {
+        (0..10).for_each(|_| script.recorder.polled(Location::caller(), 1));
+    });
+    assert!(spinning.to_string().contains("polled 9 times in vain"));
+}
+
+#[test]
 fn advice_fits_the_waits() {
     let advice = |program: fn(&mut Script)| -> String {
         run(ms(70), program)

@@ -36,16 +36,17 @@ impl Shared {
             recorder.pong(sent, rtt, GATEWAY_NS);
         }
     }
-
-    #[inline]
-    pub fn profile_poll(&self, location: &'static Location<'static>) {
-        if let Some(recorder) = &self.recorder {
-            recorder.polled(location);
-        }
-    }
 }
 
 impl Session {
+    #[inline]
+    pub fn profile_poll(&self, location: &'static Location<'static>) {
+        if let Some(recorder) = &self.shared.recorder {
+            let counters = self.lock().counters();
+            recorder.polled(location, counters.launches + counters.graph_launches);
+        }
+    }
+
     pub(super) fn profile_wait(
         &self,
         call: Call,
