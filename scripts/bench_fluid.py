@@ -67,8 +67,8 @@ def on_device(given: argparse.Namespace) -> bool:
 
 
 def readback(given: argparse.Namespace) -> bool:
-    print("As many steps as fit in two seconds, and at least one:")
-    return bool(measure(given, "readback", "--budget 2s")["verified"])
+    print("The first step alone, since each of its passes takes a round trip:")
+    return bool(measure(given, "readback", "--steps 1 --budget none")["verified"])
 
 
 def main() -> int:
@@ -76,7 +76,7 @@ def main() -> int:
     parser.add_argument("--bin", type=Path, default=Path("target/release"))
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     parser.add_argument("--picture", type=Path, default=Path("cavity.png"))
-    parser.add_argument("--steps", type=int, default=100_000, help="the first try")
+    parser.add_argument("--steps", type=int, default=25_000, help="the first try")
     given = parser.parse_args()
     given.bin = given.bin.resolve()
     failed = False

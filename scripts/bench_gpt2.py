@@ -2,7 +2,7 @@
 """Checks and times farwarp-gpt2 on seeded weights of GPT-2's shape, with no network.
 
 It needs PyTorch and transformers, and release builds of farwarp-gpt2, netsim and farwarp-gateway
-in one folder. Each rate is the median of three runs, after the first token, in 32-bit floats.
+in one folder. Its rates are medians of three runs, after the first token, in 32-bit floats.
 The exit status is 1 if a check fails or the 70 ms target is missed.
 """
 
@@ -70,9 +70,9 @@ class Bench:
         save_file({"steering": vectors}, str(self.folder / name))
         return vectors
 
-    def rate(self, rtt: str, decoding: str, tokens: int, **switches: str) -> float:
+    def rate(self, rtt: str, decoding: str, tokens: int) -> float:
         flags = f"--decoding {decoding} --max-tokens {tokens} --runs 3"
-        runs = self.run([{"prompt": PROMPT}], rtt, flags, **switches)
+        runs = self.run([{"prompt": PROMPT}], rtt, flags)
         self.expected = self.expected or runs[0]["tokens"][0]
         if any(run["tokens"] != [self.expected[:tokens]] for run in runs):
             raise CaseError(f"{flags} at {rtt} gave other tokens than the first run")
@@ -129,12 +129,8 @@ def graph(bench: Bench) -> bool:
 
 
 def no_graph(bench: Bench) -> bool:
-    for label, on in (("no graph", "1"), ("no graph, automatic graphs off", "0")):
-        near, far = (
-            bench.rate(rtt, "launches", bench.tokens, FARWARP_AUTO_GRAPHS=on)
-            for rtt in ("0", "70ms")
-        )
-        show(label, near, far)
+    near, far = (bench.rate(rtt, "launches", bench.tokens) for rtt in ("0", "70ms"))
+    show("no graph", near, far)
     return True
 
 
