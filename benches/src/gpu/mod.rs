@@ -53,7 +53,7 @@ impl Grid {
 
 /// A device. Streams do not order each other: finish one before another uses its buffers.
 pub trait Gpu: Clone + 'static {
-    type Stream;
+    type Stream: Clone;
     /// Holds floats.
     type Buffer;
     type Kernel;

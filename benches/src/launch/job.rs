@@ -1,5 +1,7 @@
 //! Streams of launches, each with an output and a hash of its own.
 
+use std::iter;
+
 use anyhow::Result;
 
 use super::check::{self, Call, KERNELS};
@@ -35,9 +37,12 @@ impl<G: Gpu> Rig<G> {
             floats,
             gpu,
         };
-        let mut scratch = rig.job(stream)?;
+        let mut scratch = rig.job(stream.clone())?;
         rig.warm_up(&mut scratch)?;
-        let jobs = (0..jobs).map(|_| rig.job(rig.gpu.stream()?));
+        // A lone job keeps the whole run on one stream. Once a context has launched on several,
+        // the card can take 0.2 µs longer over every kernel, with or without a gateway.
+        let streams = iter::once(Ok(stream)).chain(iter::repeat_with(|| rig.gpu.stream()));
+        let jobs = streams.take(jobs as usize).map(|stream| rig.job(stream?));
         let jobs: Vec<_> = jobs.collect::<Result<_>>()?;
         rig.gpu.finish_all()?;
         drop(scratch);
