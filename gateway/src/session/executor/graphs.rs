@@ -231,9 +231,10 @@ impl<D: Device> Executor<D> {
         ) else {
             return self.run_node_by_node(slot, &graph.spec.clone());
         };
-        self.device
-            .launch_graph(&self.streams[slot].handle, instance)?;
-        self.replies.progress.submissions += 1;
+        // A launch can fault before its own call returns, so it is a suspect even then.
+        let launched = self
+            .device
+            .launch_graph(&self.streams[slot].handle, instance);
         let (op, nodes, culprit) = (
             self.current.op,
             graph.size.nodes,
@@ -242,6 +243,8 @@ impl<D: Device> Executor<D> {
         let span = self.begin_work(slot);
         span.add(op, launch.site, culprit);
         span.launches += nodes.max(1);
+        launched?;
+        self.replies.progress.submissions += 1;
         self.mark(slot, false, Then::Nothing)?;
         self.after_work(slot)
     }

@@ -275,14 +275,16 @@ impl<D: Device> Executor<D> {
         else {
             return Ok(false);
         };
-        match self.device.launch_graph(&stream.handle, graph) {
-            Err(error) if !error.is_fault() => return Ok(false),
-            result => result?,
+        let launched = self.device.launch_graph(&stream.handle, graph);
+        if launched.as_ref().is_err_and(|error| !error.is_fault()) {
+            return Ok(false);
         }
+        // A launch can fault before its own call returns, so it is a suspect even then.
         let span = self.begin_work(slot);
         block
             .iter()
             .for_each(|queued| span.add_launch(queued.op, queued.site, &queued.launch.kernel));
+        launched?;
         let progress = &mut self.replies.progress;
         progress.submissions += 1;
         progress.auto_graphs_built = self.auto_graphs.built;
