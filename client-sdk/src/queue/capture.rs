@@ -29,10 +29,11 @@ pub(super) struct Lane {
     last_node: Option<u32>,
 }
 
-#[derive(Clone, Copy)]
+/// A use that is over once these nodes are.
+#[derive(Clone)]
 struct Touch {
     lane: u32,
-    node: u32,
+    nodes: Nodes,
 }
 
 #[derive(Default)]
@@ -40,6 +41,14 @@ struct Touches {
     write: Option<Touch>,
     /// Each lane's latest since that write.
     reads: SmallVec<[Touch; 2]>,
+}
+
+impl Lane {
+    fn follow(&mut self, nodes: &[u32]) {
+        self.point.after.extend_from_slice(nodes);
+        self.point.after.sort_unstable();
+        self.point.after.dedup();
+    }
 }
 
 impl Capture {
@@ -63,35 +72,29 @@ impl Capture {
             };
             let reads = (touches.reads.iter()).filter(|_| used.access == Access::Write);
             for touch in touches.write.iter().chain(reads) {
-                if touch.lane != lane.number && !lane.point.after.contains(&touch.node) {
-                    lane.point.after.push(touch.node);
+                if touch.lane != lane.number {
+                    lane.follow(&touch.nodes);
                 }
             }
         }
     }
 
-    /// Notes that the lane's last node makes these uses, if it does come after all that they need.
+    /// Notes that the lane's work so far makes these uses.
     fn mark(&mut self, lane: &Lane, uses: &[Use]) {
-        let Some(node) = lane
-            .last_node
-            .filter(|&node| lane.point.after[..] == [node])
-        else {
-            return;
-        };
-        let touch = Touch {
+        let touch = || Touch {
             lane: lane.number,
-            node,
+            nodes: lane.point.after.clone(),
         };
         for used in uses.iter().filter(|used| used.resource != ResourceId::NONE) {
             let touches = self.touched.entry(used.resource).or_default();
             match used.access {
                 Access::Write => {
-                    touches.write = Some(touch);
+                    touches.write = Some(touch());
                     touches.reads.clear();
                 }
                 Access::Read => {
                     touches.reads.retain(|read| read.lane != lane.number);
-                    touches.reads.push(touch);
+                    touches.reads.push(touch());
                 }
                 Access::Keep => {}
             }
@@ -188,9 +191,7 @@ impl Queue {
             let message = "streams of two different captures cannot wait for each other";
             return Err(call.error(ErrorKind::Capture, message));
         }
-        lane.point.after.extend_from_slice(&point.after);
-        lane.point.after.sort_unstable();
-        lane.point.after.dedup();
+        lane.follow(&point.after);
         Ok(())
     }
 

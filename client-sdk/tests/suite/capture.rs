@@ -154,3 +154,25 @@ fn a_forbidden_call_fails_and_leaves_the_capture_intact() -> Result {
     }
     Ok(())
 }
+
+#[test]
+fn a_pointer_guard_orders_captured_work_whatever_else_it_spans() -> Result {
+    let rig = Rig::new()?;
+    let (stream, mut values, mut other) = (&rig.stream, rig.zeros()?, rig.zeros()?);
+    let graph = capture(stream, || {
+        let branch = stream.fork()?;
+        rig.stir_on(&branch, &mut other, 1, 1)?;
+        let (raw, guard) = values.device_ptr_mut(stream);
+        for _ in 0..8 {
+            rig.stir_raw(stream, raw, 2, SLOW / 8)?;
+        }
+        stream.join(&branch)?;
+        drop(guard);
+        // A guard that spans no work must not hide the work before it.
+        drop(values.device_ptr_mut(&*branch.fork()?));
+        rig.stir_on(&branch, &mut values, 3, 1)
+    })?;
+    graph.launch()?;
+    assert_eq!(rig.value(&values)?, fold(stirred(0, 2, SLOW), 3));
+    Ok(())
+}
