@@ -25,6 +25,7 @@ static PRIMARY: Mutex<Vec<(usize, Weak<CudaContext>)>> = Mutex::new(Vec::new());
 pub struct CudaContext {
     pub(crate) session: Arc<Session>,
     pub(crate) launch_limits: LaunchLimits,
+    /// `None` in a stand-in, which does not own the session.
     thread: Option<JoinHandle<()>>,
     this: Weak<Self>,
 }
@@ -74,12 +75,16 @@ impl CudaContext {
 
     pub(crate) fn open(builder: &ContextBuilder, call: Call) -> Result<Arc<Self>> {
         let (session, thread) = Session::open(builder, call).map_err(|error| error.during(call))?;
-        Ok(Arc::new_cyclic(|this| Self {
+        Ok(Self::of(session, Some(thread)))
+    }
+
+    fn of(session: Arc<Session>, thread: Option<JoinHandle<()>>) -> Arc<Self> {
+        Arc::new_cyclic(|this| Self {
             this: this.clone(),
             launch_limits: LaunchLimits::of(&session.info.greeting.device),
             session,
-            thread: Some(thread),
-        }))
+            thread,
+        })
     }
 
     /// Facts about the gateway and the session. Local.
@@ -288,7 +293,8 @@ impl CudaContext {
 
     /// For the methods that cudarc gives a plain `&self`, and that make a handle.
     fn shared(&self) -> Arc<Self> {
-        (self.this.upgrade()).expect("a context lives in an `Arc`, and its drop makes no handle")
+        // A context that was moved out of its `Arc` gets a stand-in.
+        (self.this.upgrade()).unwrap_or_else(|| Self::of(self.session.clone(), None))
     }
 
     pub(super) fn defers_sync(&self) -> bool {
@@ -346,8 +352,8 @@ impl fmt::Debug for CudaContext {
 
 impl Drop for CudaContext {
     fn drop(&mut self) {
-        if self.session.close_unattended()
-            && let Some(thread) = self.thread.take()
+        if let Some(thread) = self.thread.take()
+            && self.session.close_unattended()
         {
             _ = thread.join();
         }

@@ -180,3 +180,15 @@ fn a_profile_has_the_lines_that_waited() -> Result {
     assert!(profile.rtt().is_some() && profile.timeline().count() >= 10);
     Ok(())
 }
+
+#[test]
+fn a_context_works_after_it_has_left_its_arc() -> Result {
+    let gpu = Arc::new(Arc::into_inner(builder().connect()?).unwrap());
+    let stream = gpu.default_stream();
+    assert_eq!(stream.clone_dtoh(&stream.clone_htod(&[7])?)?, [7]);
+    drop(stream);
+    let gpu = Arc::into_inner(gpu).unwrap();
+    gpu.synchronize()?;
+    gpu.mem_get_info()?;
+    gpu.close()
+}
