@@ -245,7 +245,7 @@ impl LaunchArgs<'_> {
     }
 
     #[cold]
-    fn error(&self, call: Call, kind: ErrorKind, message: &str) -> DriverError {
+    pub(crate) fn error(&self, call: Call, kind: ErrorKind, message: &str) -> DriverError {
         call.error(kind, message).in_kernel(&self.function.name)
     }
 

@@ -11,7 +11,7 @@ use crate::call::Call;
 use crate::driver::{CudaStream, DeviceSlice, LaunchArgs};
 use crate::error::{ErrorKind, Result};
 use crate::profile::WaitKind;
-use crate::queue::{Access, GraphBody, Use, Work};
+use crate::queue::{Access, GraphBody, Use, Work, arg_sizes};
 use crate::session::Ticket;
 
 /// Work that is recorded once and launched as a whole: from [`CudaStream::end_capture`] or a
@@ -85,8 +85,9 @@ impl CudaGraph {
 
     /// Gives a kernel node new arguments for later launches, without rebuilding. Queues.
     ///
-    /// `args` must be for the node's own kernel. Graphs that hold this one as a child keep the
-    /// old arguments.
+    /// `args` must be for the node's own kernel, with the same count and sizes. The order of the
+    /// nodes stays as it is, whichever buffers they now share. Graphs that hold this one as a child
+    /// keep the old arguments.
     #[track_caller]
     pub fn set_kernel_args(&mut self, node: Node, args: &LaunchArgs<'_>) -> Result<()> {
         let call = Call::here("set_kernel_args");
@@ -99,6 +100,16 @@ impl CudaGraph {
             return Err(call.error(ErrorKind::InvalidGraph, message));
         };
 
+        // Were the gateway to refuse them, the node would go on using buffers that it no longer holds.
+        let (has, given) = (
+            &self.body.nodes[node as usize].arg_sizes,
+            arg_sizes(args.args()),
+        );
+        if *has != given {
+            let message =
+                format!("the node's arguments have {has:?} bytes, and these have {given:?}");
+            return Err(args.error(call, ErrorKind::InvalidArguments, &message));
+        }
         let mut queue = self.stream.session().begin(call)?;
         queue.check_mapped(call, &args.uses)?;
         let (site, graph) = (queue.site(call), self.body.id);

@@ -11,6 +11,8 @@ use crate::call::Call;
 pub(crate) type Nodes = SmallVec<[u32; 4]>;
 pub(crate) type Uses = SmallVec<[Use; 4]>;
 
+type ArgSizes = SmallVec<[u16; 8]>;
+
 /// What the client remembers of a graph. It holds each resource once for every use.
 pub(crate) struct GraphBody {
     pub id: GraphId,
@@ -22,6 +24,12 @@ pub(crate) struct GraphBody {
 pub(crate) struct NodeFacts {
     pub uses: Uses,
     pub function: Option<FunctionId>,
+    pub arg_sizes: ArgSizes,
+}
+
+pub(crate) fn arg_sizes(args: &[u8]) -> ArgSizes {
+    let each = farwarp_protocol::args::split(args).flatten();
+    each.map(|arg| arg.len() as u16).collect()
 }
 
 impl GraphBody {
@@ -75,6 +83,7 @@ impl Queue {
         self.retain(uses);
         body.nodes.push(NodeFacts {
             uses: uses.into(),
+            arg_sizes: arg_sizes(args),
             function: match work {
                 Work::Launch { function, .. } => Some(*function),
                 _ => None,

@@ -24,7 +24,7 @@ use farwarp_protocol::{GraphId, Op, Site, StreamId};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-pub(crate) use graph::{GraphBody, Nodes, Uses};
+pub(crate) use graph::{GraphBody, Nodes, Uses, arg_sizes};
 pub(crate) use marks::{Mark, Marks};
 pub(crate) use resources::{Access, ResourceId, Use};
 pub(crate) use transfer::Span;
@@ -203,7 +203,7 @@ impl Queue {
 
     pub fn clear_error(&mut self, call: Call) -> Goal {
         let op = self.wire.op() + 1;
-        self.shared.inbox.lock().clears.push_back(op);
+        self.shared.inbox.lock().expect_clear(op);
         self.request(call, |_| ClearError {})
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -18,6 +18,9 @@ use crate::error::{DriverError, ErrorKind, Result};
 /// The calls behind one site: several for a merged launch.
 pub(crate) type Calls = SmallVec<[Call; 1]>;
 
+/// The commands from one clearing of errors to the next, and the first of them to fail.
+pub(crate) type Era = Arc<OnceLock<DriverError>>;
+
 #[derive(Default)]
 pub(crate) struct Inbox {
     sites: Vec<Calls>,
@@ -29,7 +32,10 @@ pub(crate) struct Inbox {
     pub requests: BTreeMap<Op, Request>,
     pub modules: FxHashMap<ModuleId, ModuleFacts>,
     pub loading: FxHashMap<Op, ModuleId>,
-    pub clears: VecDeque<Op>,
+    /// That of the commands being queued.
+    pub era: Era,
+    /// Unanswered clears, each with the era that it ends.
+    clears: VecDeque<(Op, Era)>,
     pub close: Option<Op>,
     pub refused: Vec<MapRefused>,
     pub progress: Option<Progress>,
@@ -116,6 +122,10 @@ impl Inbox {
         self.completed[stream.0 as usize].op
     }
 
+    pub fn expect_clear(&mut self, op: Op) {
+        self.clears.push_back((op, std::mem::take(&mut self.era)));
+    }
+
     pub fn expect(&mut self, ops: Range<Op>) {
         let request = Request {
             unanswered: ops.clone(),
@@ -129,8 +139,10 @@ impl Inbox {
     /// What any wait reports from now on. An orderly close is no problem.
     pub fn problem(&self) -> Option<&DriverError> {
         let ending = (self.ending.as_ref()).filter(|end| end.error.kind() != ErrorKind::Closed);
-        let unseen = self.failure.as_ref().filter(|failure| !failure.reported);
-        let problem = unseen.or(ending).or(self.failure.as_ref());
+        // A failure ahead of an unanswered clear does not concern what is queued now.
+        let failure = self.failure.as_ref().filter(|_| self.clears.is_empty());
+        let unseen = failure.filter(|failure| !failure.reported);
+        let problem = unseen.or(ending).or(failure);
         problem.map(|problem| &problem.error)
     }
 
@@ -163,7 +175,7 @@ impl Inbox {
             Reply::Data(data) => self.answer(arrival(data.op, data.held_ns), Part::Data(tail()))?,
             Reply::Answer(answer) if Some(answer.op) == self.close => return Err(closed()),
             Reply::Answer(answer) => {
-                let part = match self.clears.pop_front_if(|op| *op == answer.op) {
+                let part = match self.clears.pop_front_if(|(op, _)| *op == answer.op) {
                     Some(_) => Part::Cleared(self.failure.take().map(|failure| failure.error)),
                     None => Part::Values(answer.values),
                 };
@@ -178,6 +190,8 @@ impl Inbox {
                 if failed.fatal {
                     return Err(error);
                 }
+                let era = self.clears.front().map_or(&self.era, |(_, era)| era);
+                era.get_or_init(|| error.clone());
                 self.failure.get_or_insert(Problem {
                     error,
                     reported: false,

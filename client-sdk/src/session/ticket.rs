@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use farwarp_protocol::{ModuleId, Op};
 
-use super::inbox::{Arrival, Inbox, Part, violation};
+use super::inbox::{Arrival, Era, Inbox, Part, violation};
 use super::{Shared, is_session_thread};
 use crate::call::Call;
 use crate::driver::CudaContext;
@@ -45,11 +45,16 @@ impl Goal {
     }
 
     /// `None` while it is too early to tell.
-    fn outcome<'a>(&self, inbox: &'a Inbox) -> Option<Result<(), &'a DriverError>> {
+    fn outcome<'a>(
+        &self,
+        inbox: &'a Inbox,
+        era: Option<&'a Era>,
+    ) -> Option<Result<(), &'a DriverError>> {
         let passed = |mark: &crate::queue::Mark| inbox.completed(mark.stream) >= mark.op;
+        let problem = || inbox.problem().or_else(|| era?.get());
         let (error, is_reached) = match self {
-            Self::All(marks) => (inbox.problem(), marks.iter().all(passed)),
-            Self::Any(marks) => (inbox.problem(), marks.iter().any(passed)),
+            Self::All(marks) => (problem(), marks.iter().all(passed)),
+            Self::Any(marks) => (problem(), marks.iter().any(passed)),
             Self::Requests { first, .. } => {
                 let request = &inbox.requests[first];
                 (request.error.as_ref(), request.unanswered.is_empty())
@@ -84,6 +89,8 @@ impl Goal {
 pub(crate) struct Ticket {
     context: Arc<CudaContext>,
     goal: Goal,
+    /// For a sync: skipped work completes too, so its failure must outlast being cleared.
+    era: Option<Era>,
     pub call: Call,
     kind: WaitKind,
     /// Known only while profiling.
@@ -97,6 +104,8 @@ impl Ticket {
     pub fn new(context: Arc<CudaContext>, call: Call, kind: WaitKind, goal: Goal) -> Self {
         Self {
             asked: (context.session.shared.recorder.is_some()).then(Instant::now),
+            era: matches!(kind, WaitKind::Sync)
+                .then(|| context.session.shared.inbox.lock().era.clone()),
             context,
             goal,
             call,
@@ -114,8 +123,12 @@ impl Ticket {
         &self.context.session.shared
     }
 
+    fn outcome<'a>(&'a self, inbox: &'a Inbox) -> Option<Result<(), &'a DriverError>> {
+        self.goal.outcome(inbox, self.era.as_ref())
+    }
+
     pub fn is_ready(&self) -> bool {
-        self.goal.outcome(&self.shared().inbox.lock()).is_some()
+        self.outcome(&self.shared().inbox.lock()).is_some()
     }
 
     /// Makes this count as a round trip even if the answer beats the thread to the inbox, so that
@@ -148,7 +161,7 @@ impl Ticket {
         }
         self.begin();
         let began = Instant::now();
-        let ready = |inbox: &mut Inbox| self.goal.outcome(inbox).map(drop);
+        let ready = |inbox: &mut Inbox| self.outcome(inbox).map(drop);
         let is_ready = !is_session_thread() && self.shared().block_until(deadline, ready).is_some();
         self.shared().inbox.lock().waits.blocked += began.elapsed();
         is_ready
@@ -162,7 +175,7 @@ impl Ticket {
         self.begin();
         let waker = waker.clone();
         let mut inbox = self.context.session.shared.inbox.lock();
-        if self.goal.outcome(&inbox).is_some() {
+        if self.outcome(&inbox).is_some() {
             return true;
         }
         let key = *self.waker_key.get_or_insert_with(|| {
@@ -245,7 +258,7 @@ impl Ticket {
             _ => None,
         };
         let next = self.shared().block_until(deadline, |inbox| {
-            let outcome = (self.goal.outcome(inbox)).map(|outcome| outcome.map_err(Clone::clone));
+            let outcome = (self.outcome(inbox)).map(|outcome| outcome.map_err(Clone::clone));
             let request = match &self.goal {
                 Goal::Requests { first, .. } => inbox.requests.get_mut(first),
                 _ => None,

@@ -365,3 +365,22 @@ fn connecting_says_what_is_at_the_address() -> Result {
     assert!(!format!("{error:?} {secretive:?}").contains("sec"));
     Ok(())
 }
+
+#[test]
+fn a_clear_divides_the_syncs_before_it_from_those_after() -> Result {
+    let rig = Rig::new()?;
+    let mut values = rig.zeros()?;
+    rig.module.load_function("absent")?;
+    rig.stir(&mut values, 1)?;
+    let skipped = rig.stream.synchronize_async()?;
+    fails(rig.stream.synchronize(), ErrorKind::NotFound, &["absent"]);
+
+    let cleared = rig.gpu.clear_error_async()?;
+    rig.gpu.check_err()?;
+    rig.stir(&mut values, 2)?;
+    rig.stream.synchronize()?;
+    assert!(cleared.wait()?.is_some());
+    fails(skipped.wait(), ErrorKind::NotFound, &["absent"]);
+    assert_eq!(rig.value(&values)?, fold(0, 2));
+    Ok(())
+}

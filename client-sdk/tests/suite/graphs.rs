@@ -96,9 +96,8 @@ fn arguments_change_for_later_launches_only() -> Result {
         ErrorKind::InvalidGraph,
         &["kernel"],
     );
-    graph.set_kernel_args(node, &stream.launch_builder(&rig.stir))?;
     fails(
-        stream.synchronize(),
+        graph.set_kernel_args(node, &stream.launch_builder(&rig.stir)),
         ErrorKind::InvalidArguments,
         &["set_kernel_args"],
     );
@@ -212,5 +211,26 @@ fn independent_branches_run_concurrently() -> Result {
         met == 2 || met == 1 && !is_cuda(),
         "{met} of the two saw the other"
     );
+    Ok(())
+}
+
+#[test]
+fn refused_arguments_leave_a_node_its_old_buffers() -> Result {
+    let rig = Rig::new()?;
+    let (stream, mut old) = (&rig.stream, rig.zeros()?);
+    let mut builder = stream.graph_builder();
+    let mut args = stream.launch_builder(&rig.stir);
+    let node = builder.kernel(args.arg(&mut old).arg(&1).arg(&1), WARP, &[])?;
+    let mut graph = builder.build()?;
+    drop(old);
+
+    let mut args = stream.launch_builder(&rig.stir);
+    let refused = graph.set_kernel_args(node, args.arg(&0u64).arg(&1u64).arg(&1));
+    rig.gpu.clear_error()?;
+    let bystander = rig.zeros()?;
+    graph.launch()?;
+    assert_eq!(rig.value(&bystander)?, 0);
+    let words = ["set_kernel_args", "`stir`", "[8, 4, 4]", "[8, 8, 4]"];
+    fails(refused, ErrorKind::InvalidArguments, &words);
     Ok(())
 }
