@@ -13,7 +13,7 @@
 //! };
 //! CudaBlas::new(stream.clone())?.gemm(cfg, &row, &column, &mut product)?;
 //! assert_eq!(stream.clone_dtoh(&product)?, [11.0]);
-//! # Ok::<(), farwarp::driver::DriverError>(())
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 use std::ffi::{c_int, c_longlong};
@@ -44,6 +44,12 @@ pub mod sys {
         /// Transposed and conjugated, which for real numbers is the same.
         CUBLAS_OP_C = 2,
     }
+}
+
+/// Where cudarc also keeps these.
+#[doc(hidden)]
+pub mod safe {
+    pub use super::{CudaBlas, Gemm, GemmConfig, StridedBatchedConfig};
 }
 
 /// The error type, where cudarc keeps it.

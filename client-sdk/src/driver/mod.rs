@@ -43,6 +43,17 @@ pub use crate::graph::replay::CudaGraph;
 pub(crate) use copy::{copy_work, fill_work, read_vec};
 pub(crate) use launch::LaunchLimits;
 
+/// Where cudarc also keeps these.
+#[doc(hidden)]
+pub mod safe {
+    pub use super::{
+        CudaContext, CudaEvent, CudaFunction, CudaGraph, CudaModule, CudaSlice, CudaStream,
+        CudaView, CudaViewMut, DevicePtr, DevicePtrMut, DeviceRepr, DeviceSlice, DriverError,
+        HostSlice, LaunchArgs, LaunchConfig, PinnedHostSlice, PushKernelArg, SyncOnDrop,
+        ValidAsZeroBits,
+    };
+}
+
 /// Where cudarc also keeps the error type.
 pub mod result {
     pub use crate::error::DriverError;

@@ -238,8 +238,7 @@ macro_rules! distinct_error {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
         ///
-        /// It dereferences to a [`DriverError`](crate::driver::DriverError), and `?` converts it
-        /// to one.
+        /// It dereferences to a [`DriverError`](crate::driver::DriverError).
         #[derive(Clone)]
         pub struct $name(pub(crate) $crate::error::DriverError);
 
@@ -251,9 +250,11 @@ macro_rules! distinct_error {
             }
         }
 
-        impl From<$name> for $crate::error::DriverError {
-            fn from(error: $name) -> Self {
-                error.0
+        // Not `From`: cudarc programs count on `?` inferring `DriverError` as its only source.
+        impl $name {
+            /// The same error, for a function that returns that type.
+            pub fn into_driver_error(self) -> $crate::error::DriverError {
+                self.0
             }
         }
 

@@ -16,7 +16,7 @@
 //! let ptx = compile_ptx_with_opts(source, options)?
 //!     .with_header("twice.cuh", "__device__ int twice(int x) { return 2 * x; }");
 //! gpu.load_module(ptx)?.wait_loaded()?; // a compile error would come from here
-//! # Ok::<(), farwarp::driver::DriverError>(())
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 mod headers;
@@ -30,6 +30,12 @@ use farwarp_protocol::record::Scratch;
 use crate::call::Call;
 use crate::error::{DriverError, ErrorKind, Result, distinct_error};
 use crate::text;
+
+/// Where cudarc also keeps these.
+#[doc(hidden)]
+pub mod safe {
+    pub use super::{CompileError, CompileOptions, Ptx, compile_ptx, compile_ptx_with_opts};
+}
 
 distinct_error! {
     /// A header of the source could not be read. Errors of the compiler itself come from the

@@ -13,7 +13,7 @@ fn compiling_session() -> Result<Option<Arc<CudaContext>>> {
         return Ok(Some(gpu));
     }
     let refusal = fails(
-        gpu.load_module(compile_ptx("")?)?.wait_loaded(),
+        gpu.load_module(compile_ptx("").unwrap())?.wait_loaded(),
         ErrorKind::Unsupported,
         &[],
     );
@@ -66,7 +66,9 @@ fn source_compiles_with_options_and_the_users_own_headers() -> Result {
         arch: Some("compute_75"),
         ..Default::default()
     };
-    let ptx = compile_ptx_with_opts(source, options)?.with_header("given.h", "#define GIVEN 4");
+    let ptx = compile_ptx_with_opts(source, options)
+        .unwrap()
+        .with_header("given.h", "#define GIVEN 4");
     assert_eq!(answer(&gpu, ptx)?, 1234.5);
     assert_eq!(gpu.counters().round_trips(), 1);
     Ok(())
@@ -90,7 +92,7 @@ fn source_reads_no_file_outside_its_include_paths() -> Result {
             include_paths,
             ..Default::default()
         };
-        let ptx = compile_ptx_with_opts(format!("#include \"{name}\""), options)?;
+        let ptx = compile_ptx_with_opts(format!("#include \"{name}\""), options).unwrap();
         let error = fails(answer(&gpu, ptx), ErrorKind::CompileFailed, &["private.h"]);
         assert!(!error.message().contains("for_no_eyes"), "{error}");
         gpu.clear_error()?;
@@ -108,14 +110,14 @@ fn a_compile_error_comes_back_with_its_log() -> Result {
         ..Default::default()
     };
     let broken =
-        compile_ptx_with_opts("\n__global__ void answer(float *o) { *o = nil; }", options)?;
+        compile_ptx_with_opts("\n__global__ void answer(float *o) { *o = nil; }", options).unwrap();
     fails(
         answer(&gpu, broken),
         ErrorKind::CompileFailed,
         &["mine.cu(2)", "nil", "load_module"],
     );
     gpu.clear_error()?;
-    let mended = compile_ptx("extern \"C\" __global__ void answer(float *o) { *o = 7; }")?;
+    let mended = compile_ptx("extern \"C\" __global__ void answer(float *o) { *o = 7; }").unwrap();
     assert_eq!(answer(&gpu, mended)?, 7.0);
     Ok(())
 }

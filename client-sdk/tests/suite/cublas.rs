@@ -1,6 +1,7 @@
 //! Matrix products.
 
 use farwarp::Float;
+use farwarp::cublas::result::CublasError;
 use farwarp::cublas::sys::cublasOperation_t::{CUBLAS_OP_N, CUBLAS_OP_T};
 use farwarp::cublas::{CudaBlas, Gemm, GemmConfig, StridedBatchedConfig};
 use half::{bf16, f16};
@@ -47,7 +48,10 @@ fn multiply(transposed: [bool; 2], batch: usize, a: &[f32], b: &[f32], c: &mut [
 }
 
 fn check<T: Float>(rig: &Rig, from: fn(f32) -> T) -> Result {
-    let (stream, blas) = (&rig.stream, CudaBlas::new(rig.stream.clone())?);
+    let (stream, blas) = (
+        &rig.stream,
+        CudaBlas::new(rig.stream.clone()).map_err(CublasError::into_driver_error)?,
+    );
     let numbers = |seed| (0..BATCH * STRIDE).map(move |i| (fold(seed, i as u32) % 5) as f32 - 2.0);
     let upload = |seed| stream.clone_htod(&numbers(seed).map(from).collect::<Vec<_>>());
     let [a, b] = [1, 2].map(|seed| numbers(seed).collect::<Vec<_>>());
@@ -55,11 +59,14 @@ fn check<T: Float>(rig: &Rig, from: fn(f32) -> T) -> Result {
         let (a_there, b_there, mut c_there) = (upload(1)?, upload(2)?, upload(3)?);
         let cfg = config(transposed, from);
         let graph = capture(stream, || {
-            Ok(blas.gemm_strided_batched(cfg, &a_there, &b_there, &mut c_there)?)
+            blas.gemm_strided_batched(cfg, &a_there, &b_there, &mut c_there)
+                .map_err(CublasError::into_driver_error)
         })?;
-        blas.gemm(cfg.gemm, &a_there, &b_there, &mut c_there)?;
+        blas.gemm(cfg.gemm, &a_there, &b_there, &mut c_there)
+            .map_err(CublasError::into_driver_error)?;
         graph.launch()?;
-        blas.gemm_strided_batched(cfg, &a_there, &b_there, &mut c_there)?;
+        blas.gemm_strided_batched(cfg, &a_there, &b_there, &mut c_there)
+            .map_err(CublasError::into_driver_error)?;
 
         let mut c: Vec<_> = numbers(3).collect();
         for batch in [1, BATCH, BATCH] {
@@ -88,7 +95,7 @@ fn products_match_the_host_in_every_type_and_inside_graphs() -> Result {
 #[test]
 fn shapes_are_checked_against_the_buffers() -> Result {
     let rig = Rig::new()?;
-    let blas = CudaBlas::new(rig.stream.clone())?;
+    let blas = CudaBlas::new(rig.stream.clone()).map_err(CublasError::into_driver_error)?;
     let (a, mut c) = (
         rig.stream.alloc_zeros::<f32>(150)?,
         rig.stream.alloc_zeros(150)?,
@@ -96,22 +103,26 @@ fn shapes_are_checked_against_the_buffers() -> Result {
     let cfg = config([false; 2], |x| x);
     let (range, value) = (ErrorKind::OutOfRange, ErrorKind::InvalidValue);
     fails(
-        blas.gemm(cfg.gemm, &a.slice(..26), &a, &mut c),
+        blas.gemm(cfg.gemm, &a.slice(..26), &a, &mut c)
+            .map_err(CublasError::into_driver_error),
         range,
         &["matrix a", "27", "26"],
     );
     fails(
-        blas.gemm_strided_batched(cfg, &a, &a, &mut c.slice_mut(..114)),
+        blas.gemm_strided_batched(cfg, &a, &a, &mut c.slice_mut(..114))
+            .map_err(CublasError::into_driver_error),
         range,
         &["matrix c"],
     );
     fails(
-        blas.gemm(GemmConfig { lda: 2, ..cfg.gemm }, &a, &a, &mut c),
+        blas.gemm(GemmConfig { lda: 2, ..cfg.gemm }, &a, &a, &mut c)
+            .map_err(CublasError::into_driver_error),
         value,
         &["lda"],
     );
     fails(
-        blas.gemm(GemmConfig { k: -1, ..cfg.gemm }, &a, &a, &mut c),
+        blas.gemm(GemmConfig { k: -1, ..cfg.gemm }, &a, &a, &mut c)
+            .map_err(CublasError::into_driver_error),
         value,
         &["k is -1"],
     );
@@ -120,7 +131,8 @@ fn shapes_are_checked_against_the_buffers() -> Result {
         ..cfg
     };
     fails(
-        blas.gemm_strided_batched(huge, &a, &a, &mut c),
+        blas.gemm_strided_batched(huge, &a, &a, &mut c)
+            .map_err(CublasError::into_driver_error),
         value,
         &["stride"],
     );
@@ -128,8 +140,10 @@ fn shapes_are_checked_against_the_buffers() -> Result {
     // With nothing to sum, a product only scales.
     rig.stream.fill(&mut c, 1.0)?;
     let empty = rig.stream.null()?;
-    blas.gemm(GemmConfig { k: 0, ..cfg.gemm }, &empty, &empty, &mut c)?;
-    blas.gemm(GemmConfig { m: 0, ..cfg.gemm }, &empty, &a, &mut c)?;
+    blas.gemm(GemmConfig { k: 0, ..cfg.gemm }, &empty, &empty, &mut c)
+        .map_err(CublasError::into_driver_error)?;
+    blas.gemm(GemmConfig { m: 0, ..cfg.gemm }, &empty, &a, &mut c)
+        .map_err(CublasError::into_driver_error)?;
     assert_eq!(
         rig.stream.clone_dtoh(&c.slice(..4))?,
         [-1.0, -1.0, -1.0, 1.0]

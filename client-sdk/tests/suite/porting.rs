@@ -6,13 +6,13 @@ macro_rules! program {
         use std::sync::Arc;
 
         use cudarc::cublas::sys::cublasOperation_t;
-        use cudarc::cublas::{CudaBlas, Gemm, GemmConfig};
+        use cudarc::cublas::{Gemm, GemmConfig, safe::CudaBlas};
         use cudarc::driver::sys::{self, CUevent_flags, CUstreamCaptureMode};
         use cudarc::driver::{
             CudaContext, CudaSlice, CudaStream, DevicePtr, DeviceRepr, DriverError, HostSlice,
             LaunchConfig, PushKernelArg, ValidAsZeroBits,
         };
-        use cudarc::nvrtc::Ptx;
+        use cudarc::nvrtc::safe::Ptx;
 
         #[derive(Clone, Copy)]
         #[repr(transparent)]
@@ -30,8 +30,19 @@ macro_rules! program {
             Ok(buffer)
         }
 
+        /// Nothing but `?` tells the closure's error type.
+        fn on_threads(ctx: &Arc<CudaContext>) -> Result<(), DriverError> {
+            std::thread::scope(|scope| {
+                let stream: Arc<cudarc::driver::safe::CudaStream> = ctx.new_stream()?;
+                scope.spawn(move || stream.synchronize().unwrap());
+                Ok(())
+            })?;
+            Ok(())
+        }
+
         pub fn run() -> Result<Vec<f32>, Box<dyn std::error::Error>> {
             let ctx = CudaContext::new(0)?;
+            on_threads(&ctx)?;
             // SAFETY: this program orders its streams itself.
             unsafe { ctx.disable_event_tracking() };
             let warp = ctx.attribute(sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_WARP_SIZE)?;

@@ -161,14 +161,10 @@ pub fn capture(stream: &Arc<CudaStream>, work: impl FnOnce() -> Result) -> Resul
 
 /// Checks the error's kind and that its text has all of these words.
 #[track_caller]
-pub fn fails<T: Debug>(
-    result: std::result::Result<T, impl Into<DriverError>>,
-    kind: ErrorKind,
-    words: &[&str],
-) -> DriverError {
+pub fn fails<T: Debug>(result: Result<T>, kind: ErrorKind, words: &[&str]) -> DriverError {
     let error = match result {
         Ok(value) => panic!("expected {kind:?}, and got {value:?}"),
-        Err(error) => error.into(),
+        Err(error) => error,
     };
     assert_eq!(error.kind(), kind, "{error}");
     for word in words {
