@@ -33,7 +33,7 @@ pub(super) fn run(
         settings,
         lost_at: now,
         last_used: now,
-        client_left: false,
+        client_is_done: false,
     };
     socket.channel.set_heartbeat(settings.heartbeat);
     shared.sender.unpark_on_acknowledgement(executor.clone());
@@ -68,7 +68,8 @@ struct Socket<'a> {
     settings: &'a Settings,
     lost_at: Instant,
     last_used: Instant,
-    client_left: bool,
+    /// It said goodbye or broke the protocol, so no acknowledgement can be expected.
+    client_is_done: bool,
 }
 
 impl Socket<'_> {
@@ -86,11 +87,12 @@ impl Socket<'_> {
             } if self.channel.is_connected() => {
                 self.shared
                     .finish(Ending::new(Code::PROTOCOL_VIOLATION, message));
+                self.client_is_done = true;
             }
             Event::Ended { .. } => {
                 self.shared
                     .finish(Ending::new(Code::CLOSED, "the client closed the session"));
-                self.client_left = true;
+                self.client_is_done = true;
             }
         }
         None
@@ -127,7 +129,7 @@ impl Socket<'_> {
     /// Stays, through a cut if need be, until the client has every reply.
     fn deliver_last_replies(&mut self, patience: Duration) {
         let start = Instant::now();
-        while !self.client_left
+        while !self.client_is_done
             && self.shared.sender.unacknowledged_bytes() > 0
             && start.elapsed() < patience
         {
