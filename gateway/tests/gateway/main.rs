@@ -15,3 +15,4 @@ mod operator;
 mod quotas;
 mod support;
 mod tls;
+mod wire;
