@@ -12,6 +12,9 @@ use crate::device::{
 };
 use crate::session::auto_graph::{Ahead, BLOCK_SIZES, Queued};
 
+/// Each stream holds less than a block, but a client may have any number of streams.
+const MOST_HELD: usize = 16 * BLOCK_SIZES[0];
+
 /// What the device allows any launch.
 pub(super) struct Limits {
     grid: [u32; 3],
@@ -194,6 +197,20 @@ impl<D: Device> Executor<D> {
             self.release_stream(slot, Ahead::More)?;
             // A few launches on another stream must not wait behind a long run on this one.
             self.release_stale(slot)?;
+            self.keep_up()?;
+        }
+        if self.current.op >= self.count_held_at {
+            self.bound_held()?;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn bound_held(&mut self) -> DeviceResult<()> {
+        self.count_held_at = self.current.op + BLOCK_SIZES[0] as Op;
+        let held = |&slot: &usize| self.streams[slot].held.len();
+        if self.holding.iter().map(held).sum::<usize>() > MOST_HELD {
+            self.release_launches(Ahead::Pause)?;
             self.keep_up()?;
         }
         Ok(())

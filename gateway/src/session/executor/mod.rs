@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 use farwarp_protocol::command::Configure;
 use farwarp_protocol::credit::message_cost;
 use farwarp_protocol::reply::Greeting;
-use farwarp_protocol::{Code, Decoder, EventId, FunctionId, GraphId, ModuleId, Site, StreamId};
+use farwarp_protocol::{Code, Decoder, EventId, FunctionId, GraphId, ModuleId, Op, Site, StreamId};
 use farwarp_transport::{Incoming, Spin};
 
 use super::auto_graph::{Ahead, Cache};
@@ -62,6 +62,8 @@ pub(super) struct Executor<D: Device> {
     stream_slots: Table<StreamId, usize>,
     /// The streams that have launches not yet handed to the device.
     holding: Vec<usize>,
+    /// The command at which those launches are next counted.
+    count_held_at: Op,
     flight: completion::Flight<D>,
     events: Table<EventId, streams::Recorded<D>>,
     images: Table<ModuleId, Vec<u8>>,
@@ -123,6 +125,7 @@ impl<D: Device> Executor<D> {
             streams: Vec::new(),
             stream_slots: Table::default(),
             holding: Vec::new(),
+            count_held_at: 0,
             flight: completion::Flight::new(now),
             events: Table::default(),
             images: Table::default(),

@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use farwarp_protocol::StreamId;
-use farwarp_protocol::command::Notify;
+use farwarp_protocol::command::{CreateStream, Notify};
+use farwarp_protocol::{Site, StreamId};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -166,4 +166,32 @@ fn a_loop_larger_than_the_cache_does_not_keep_building() {
         "{} graphs",
         log.graphs_built
     );
+}
+
+#[test]
+fn launches_spread_over_many_streams_are_not_held_without_bound() {
+    const STREAMS: u32 = 20;
+    let log = Rc::<RefCell<Log>>::default();
+    let mut executor = session(Settings::default(), log.clone());
+    for stream in (0..STREAMS).map(StreamId) {
+        let (site, priority) = (Site(0), 0);
+        let create = CreateStream {
+            site,
+            stream,
+            priority,
+        };
+        executor.execute(create.into(), &[]).unwrap();
+    }
+    // No stream fills a block, and the client never pauses.
+    for index in 0..255 * STREAMS {
+        let command = launch(StreamId(index % STREAMS).into(), 0, 1);
+        executor.execute(command, &one_argument(index)).unwrap();
+        let held = index as usize + 1 - log.borrow().launches.len();
+        assert!(held <= 4096 + 256, "{held} launches are held");
+    }
+    executor.settle().unwrap();
+    let mut ran = log.take().launches;
+    ran.sort_by_key(|&(stream, ..)| stream);
+    let own = |stream| (0..255).map(move |turn| (stream as usize, 1, turn * STREAMS + stream));
+    assert!(ran.into_iter().eq((0..STREAMS).flat_map(own)));
 }
