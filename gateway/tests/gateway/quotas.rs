@@ -161,3 +161,16 @@ fn memory_is_zero_before_a_tenant_first_sees_it() {
     let fresh = stream.alloc::<u8>(LEN).unwrap();
     assert!(stream.clone_dtoh(&fresh).unwrap() == vec![0; LEN]);
 }
+
+#[test]
+fn many_streams_count_against_host_memory() {
+    // The session takes 20 MiB, which leaves room for four streams beyond its first 32.
+    let gateway = Gateway::with_config("limits.window = \"2MiB\"\nquota.host_memory = \"21MiB\"");
+    let gpu = connect(&gateway);
+    let open = || {
+        let stream = gpu.new_stream()?;
+        stream.record_event(None)?.synchronize().map(|()| stream)
+    };
+    let _streams = [(); 35].map(|()| open().unwrap());
+    assert_fails(open(), ErrorKind::QuotaExceeded, "host memory quota");
+}

@@ -24,6 +24,11 @@ const LAUNCHES_AHEAD: u64 = 4096;
 /// But large graphs must be able to queue behind each other.
 const MARKERS_ALWAYS_ALLOWED: usize = 16;
 
+/// About what a busy stream keeps for automatic graphs: its latest shapes, and room for a block.
+const STREAM_BYTES: u64 = 256 * 1024;
+/// Further streams count against the tenant's host memory.
+const INCLUDED_STREAMS: usize = 32;
+
 pub(super) type Recorded<D> = Rc<Mark<D>>;
 
 pub(super) struct Stream<D: Device> {
@@ -60,7 +65,10 @@ impl<D: Device> Executor<D> {
         if self.stream_slots.contains(id) {
             return Ok(());
         }
-        let handle = self.with_handle(|this| this.device.create_stream(priority));
+        let bytes = STREAM_BYTES * u64::from(self.streams.len() >= INCLUDED_STREAMS);
+        let handle = self.charged(Resource::HostMemory, bytes, |this| {
+            this.with_handle(|this| this.device.create_stream(priority))
+        });
         let handle = handle.inspect_err(|cause| self.stream_slots.note_failure(id, cause))?;
         self.stream_slots.insert(id, self.streams.len());
         self.streams.push(Stream {
