@@ -5,15 +5,21 @@ use std::time::{Duration, Instant};
 use farwarp_protocol::Op;
 use farwarp_protocol::limits::CHUNK_BYTES;
 use farwarp_protocol::record::{Kind, Scratch};
-use farwarp_protocol::reply::{Answer, Greeting, Progress};
+use farwarp_protocol::reply::{Answer, Greeting, Output, Progress};
 use farwarp_transport::{Outgoing, Sender};
 
 use super::{Status, WAIT_BUCKETS};
+use crate::device::STAGING_BYTES;
 
 /// A message leaves at once when it holds this much.
 const FULL_BYTES: usize = CHUNK_BYTES * 3 / 4;
 /// Credit goes back unasked once this part of a window has been freed.
 const CREDIT_STEPS: u64 = 16;
+/// Reads in flight take the replies past the window by at most the staging memory. Only device
+/// text takes them this far.
+const OUTPUT_MARGIN: u64 = 2 * STAGING_BYTES as u64;
+const OUTPUT_DROPPED: &[u8] =
+    b"\n[farwarp: device output was dropped, as the client was too far behind]\n";
 
 /// A command, for the purpose of answering it later.
 #[derive(Debug, Clone, Copy)]
@@ -31,6 +37,7 @@ pub(super) struct Replies {
     pub status: Status,
     window_ops: u64,
     window_bytes: u64,
+    dropping_output: bool,
 }
 
 impl Replies {
@@ -57,6 +64,7 @@ impl Replies {
             status: Status::default(),
             window_ops: greeting.window_ops,
             window_bytes: greeting.window_bytes,
+            dropping_output: false,
         }
     }
 
@@ -95,6 +103,23 @@ impl Replies {
             held_ns,
             values,
         });
+    }
+
+    /// Sends the device's text. Kernels in flight go on printing for a client that takes nothing,
+    /// so, as with CUDA's own buffer, what does not fit is lost.
+    pub fn output(&mut self, text: &[u8]) {
+        for mut text in text.chunks(CHUNK_BYTES) {
+            let is_full = self.sender.unacknowledged_bytes() > self.window_bytes + OUTPUT_MARGIN;
+            match (
+                is_full,
+                std::mem::replace(&mut self.dropping_output, is_full),
+            ) {
+                (true, true) => return,
+                (true, false) => text = OUTPUT_DROPPED,
+                (false, _) => {}
+            }
+            self.push_with(&Output {}, text.len(), |out| out.extend_from_slice(text));
+        }
     }
 
     /// How long the gateway has had the command. Counts it as a wait.
@@ -138,5 +163,39 @@ impl Replies {
         if let Some(message) = self.open.take() {
             self.sender.send(message);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use farwarp_transport::Role;
+
+    use super::*;
+    use crate::device::Device;
+    use crate::session::audit::device::AuditDevice;
+
+    #[test]
+    fn device_text_that_nobody_takes_is_bounded() {
+        let (_, sender) = farwarp_transport::channel(Role::Gateway).unwrap();
+        let greeting = Greeting {
+            gateway_version: String::new(),
+            capabilities: Vec::new(),
+            tenant: String::new(),
+            session: 0,
+            device: AuditDevice::new(Default::default()).facts().clone(),
+            memory_ceiling: 0,
+            module_bytes: 0,
+            window_ops: 1 << 10,
+            window_bytes: 2 << 20,
+            grace_ms: 0,
+            heartbeat_ms: 0,
+        };
+        let mut replies = Replies::new(sender.clone(), &greeting);
+        let text = vec![b'x'; 1 << 20];
+        for _ in 0..100 {
+            replies.output(&text);
+            replies.flush();
+        }
+        assert_eq!(sender.unacknowledged_bytes() >> 20, 34);
     }
 }

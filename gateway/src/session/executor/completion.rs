@@ -6,8 +6,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use farwarp_protocol::Code;
-use farwarp_protocol::limits::CHUNK_BYTES;
-use farwarp_protocol::reply::{Activity, Completed, Data, Output};
+use farwarp_protocol::reply::{Activity, Completed, Data};
 
 use super::Executor;
 use super::failure::Span;
@@ -231,7 +230,7 @@ impl<D: Device> Executor<D> {
         self.account_for(span.launches);
         if span.launches > 0 {
             let text = self.device.take_output();
-            self.forward_output(&text);
+            self.replies.output(&text);
         }
         if matches!(then, Then::Nothing) {
             return;
@@ -272,13 +271,6 @@ impl<D: Device> Executor<D> {
                 end_ns,
                 launches,
             });
-        }
-    }
-
-    pub(super) fn forward_output(&mut self, text: &[u8]) {
-        for text in text.chunks(CHUNK_BYTES) {
-            self.replies
-                .push_with(&Output {}, text.len(), |out| out.extend_from_slice(text));
         }
     }
 

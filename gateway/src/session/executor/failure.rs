@@ -243,7 +243,7 @@ impl<D: Device> Executor<D> {
             ),
         };
         let text = self.device.take_last_output();
-        self.forward_output(&text);
+        self.replies.output(&text);
         self.report(op, site, &kernel, fault, suspects);
     }
 
