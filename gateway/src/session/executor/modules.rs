@@ -82,6 +82,8 @@ impl<D: Device> Executor<D> {
         let image = self.take_image(id).unwrap_or_default();
         let module = self.with_handle(|this| {
             let image = if source { this.compile(&image)? } else { image };
+            // Compiling is excused from the stall timeout only while it lasts.
+            this.poll(Instant::now())?;
             this.charged(Resource::HostMemory, image.len() as u64, |this| {
                 this.load_image(&image)
             })
