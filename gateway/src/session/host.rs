@@ -13,7 +13,7 @@ use crate::device::{DeviceError, STAGING_BYTES};
 pub enum Resource {
     /// Bytes: mappings, module variables, and what raised limits and local memory set aside.
     DeviceMemory,
-    /// Bytes beyond [`Settings::host_bytes`]: module images and graphs' arguments.
+    /// Bytes beyond [`Settings::host_bytes`]: module images, graphs and many streams.
     HostMemory,
     /// Streams, events, modules, functions and graphs.
     Handles,
@@ -119,7 +119,7 @@ pub const WAIT_BUCKETS: [Duration; 6] = [
 pub struct Status {
     pub connected: bool,
     /// How long the device has had work, or has kept a call waiting, without finishing anything.
-    /// Progress is seen at least every 256 launches, and after each replay of a client's graph.
+    /// Progress is seen at least every 384 launches, and after each replay of a client's graph.
     pub stalled_for: Duration,
     /// Kernel launches that the client queued, those inside its own graphs aside.
     pub launches: u64,
