@@ -33,7 +33,7 @@ pub(crate) use work::Work;
 
 use crate::Counters;
 use crate::call::Call;
-use crate::error::Result;
+use crate::error::{DriverError, ErrorKind, Result};
 use crate::session::{Calls, Goal, Shared, flag};
 use crate::steering::Merger;
 
@@ -202,6 +202,14 @@ impl Queue {
     }
 
     pub fn clear_error(&mut self, call: Call) -> Goal {
+        // The program cannot load steering's kernels again, should they be what was refused.
+        let kind = self.shared.inbox.lock().era.get().map(DriverError::kind);
+        if matches!(
+            kind,
+            Some(ErrorKind::QuotaExceeded | ErrorKind::OutOfMemory)
+        ) {
+            self.forget_steering_kernels();
+        }
         let op = self.wire.op() + 1;
         self.shared.inbox.lock().expect_clear(op);
         self.request(call, |_| ClearError {})

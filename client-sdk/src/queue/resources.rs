@@ -164,6 +164,11 @@ impl Queue {
         (module, self.push_fallible(&load, &[]))
     }
 
+    pub fn unload_module(&mut self, module: ModuleId) {
+        self.shared.inbox.lock().modules.remove(&module);
+        self.wire.push(&UnloadModule { module }, &[]);
+    }
+
     pub fn hold_module(&mut self, module: ModuleId) -> ResourceId {
         self.add_resource(What::Module(module), Mark::default())
     }
@@ -223,10 +228,7 @@ impl Queue {
                 }
                 self.unmap_released();
             }
-            What::Module(module) => {
-                self.shared.inbox.lock().modules.remove(&module);
-                self.wire.push(&UnloadModule { module }, &[]);
-            }
+            What::Module(module) => self.unload_module(module),
         }
     }
 }

@@ -41,6 +41,14 @@ impl Queue {
         *self.steering.module.insert(module)
     }
 
+    /// Has the next call load the kernels again. Queued work and graphs keep the old ones.
+    pub fn forget_steering_kernels(&mut self) {
+        self.steering.functions = Default::default();
+        if let Some(module) = self.steering.module.take() {
+            self.unload_module(module);
+        }
+    }
+
     pub(super) fn steer(
         &mut self,
         call: Call,

@@ -154,3 +154,34 @@ fn calls_outside_a_capture_merge_too_and_leave_by_themselves() -> Result {
     );
     Ok(())
 }
+
+#[test]
+fn steering_survives_a_full_quota() -> Result {
+    let gateway = Gateway::with_config("[quota]\nhandles = 10");
+    let rig = Rig::with(builder_for(&gateway))?;
+    let stream = &rig.stream;
+    let (mut hidden, vector) = (stream.alloc_zeros(2)?, stream.clone_htod(&[1.0f32, 2.0])?);
+    let mut steer = || Steering::new(stream.clone())?.add(&mut hidden, 0..1, &vector, 1.0);
+    let hoard = || {
+        (0..10)
+            .map(|_| capture(stream, || Ok(())))
+            .collect::<Result<Vec<_>>>()
+    };
+    let recover = |hoard| {
+        fails(stream.synchronize(), ErrorKind::QuotaExceeded, &[]);
+        drop(hoard);
+        rig.gpu.clear_error()
+    };
+
+    let full = hoard()?;
+    steer()?;
+    recover(full)?;
+    let graph = capture(stream, &mut steer)?;
+    graph.launch()?;
+
+    recover(hoard()?)?;
+    graph.launch()?;
+    steer()?;
+    assert_eq!(stream.clone_dtoh(&hidden)?, [3.0, 6.0]);
+    Ok(())
+}
