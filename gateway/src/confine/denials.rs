@@ -18,7 +18,9 @@ impl Denials {
     /// Watches the calling thread and those that it starts from now on.
     pub fn watch() -> io::Result<Self> {
         let denied = Arc::new(Mutex::default());
-        let (hand_over, listener) = mpsc::channel();
+        // The hand-over waits until the thread runs. Starting takes the dynamic loader's lock,
+        // which a `dlopen` keeps while its `openat` is held for this very thread.
+        let (hand_over, listener) = mpsc::sync_channel(0);
         // Started before the filter, so that its own calls are not held.
         std::thread::Builder::new().spawn({
             let denied = denied.clone();
