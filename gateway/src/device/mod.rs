@@ -78,6 +78,8 @@ pub trait Device: Sized {
 
     /// The device memory that a stream, or one lane of a graph, needs for its matrix products.
     const GEMM_WORKSPACE_BYTES: u64 = 0;
+    /// The same for one loop's counter.
+    const LOOP_BYTES: u64 = 0;
 
     fn facts(&self) -> &DeviceFacts;
 

@@ -162,6 +162,8 @@ impl Device for CudaDevice {
     type Graph = Graph;
 
     const GEMM_WORKSPACE_BYTES: u64 = WORKSPACE_BYTES as u64;
+    /// The driver's smallest allocation.
+    const LOOP_BYTES: u64 = 512;
 
     fn facts(&self) -> &DeviceFacts {
         &self.facts

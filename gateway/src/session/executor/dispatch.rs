@@ -126,8 +126,7 @@ impl<D: Device> Executor<D> {
             }
             C::SetNodeArgs(set) => self.always(set.site, |this| this.set_node_args(&set, tail)),
             C::DestroyGraph(destroy) => {
-                self.remove_graph(destroy.graph);
-                self.always(nowhere, Self::release_modules)
+                self.always(nowhere, |this| this.destroy_graph(destroy.graph))
             }
 
             C::QueryMemory(query) => self.query(query.site, Self::query_memory),

@@ -26,7 +26,9 @@ const NODE_BYTES: u64 = 512;
 struct Size {
     nodes: u64,
     host_bytes: u64,
-    workspace_bytes: u64,
+    /// What its instance has been charged for workspaces and loop counters.
+    device_bytes: u64,
+    loops: u64,
     depth: u32,
 }
 
@@ -147,6 +149,7 @@ impl<D: Device> Executor<D> {
         self.memory.check_graph(&inner.spec)?;
         let size = Size {
             depth: inner.size.depth + 1,
+            loops: inner.size.loops + u64::from(passes.is_some()),
             ..inner.size
         };
         let step = match passes {
@@ -186,6 +189,7 @@ impl<D: Device> Executor<D> {
         graph.size.nodes += nodes;
         self.ledger.take(Resource::HostMemory, host_bytes)?;
         graph.size.host_bytes += host_bytes;
+        graph.size.loops += inside.loops;
         graph.size.depth = graph.size.depth.max(inside.depth);
         Rc::make_mut(&mut graph.spec)
             .nodes
@@ -208,13 +212,13 @@ impl<D: Device> Executor<D> {
             graph.checked = self.memory.generation();
         }
         if graph.instance.is_none() && !self.switches.pinpoint_faults {
-            let workspace_bytes =
-                graph.spec.gemms().min(GEMM_LANES) as u64 * D::GEMM_WORKSPACE_BYTES;
+            let lanes = graph.spec.gemms().min(GEMM_LANES) as u64;
+            let device_bytes = lanes * D::GEMM_WORKSPACE_BYTES + graph.size.loops * D::LOOP_BYTES;
             self.ledger.take(
                 Resource::DeviceMemory,
-                workspace_bytes - graph.size.workspace_bytes,
+                device_bytes - graph.size.device_bytes,
             )?;
-            graph.size.workspace_bytes = workspace_bytes;
+            graph.size.device_bytes = device_bytes;
             graph.instance = Some(self.device.instantiate(&graph.spec)?);
         }
         Ok(())
@@ -265,18 +269,35 @@ impl<D: Device> Executor<D> {
             shape: old.shape,
         };
         if let Some(instance) = &mut graph.instance {
-            self.device.set_node_params(instance, index, &launch)?;
+            match self.device.set_node_params(instance, index, &launch) {
+                // The old arguments may point at freed buffers, so the next launch builds anew.
+                Err(error) if !error.is_fault() => graph.instance = None,
+                result => result?,
+            }
         }
         // A parent keeps the nodes that it was given, and was charged for them.
         Rc::make_mut(&mut graph.spec).nodes[index].step = Step::Launch(launch);
         Ok(())
     }
 
-    pub(super) fn remove_graph(&mut self, id: GraphId) {
+    pub(super) fn destroy_graph(&mut self, id: GraphId) -> DeviceResult<()> {
+        // Freeing its memory waits for the device, and completions must go on meanwhile.
+        if self
+            .graphs
+            .get(id)
+            .is_ok_and(|graph| graph.size.device_bytes > 0)
+        {
+            self.drain()?;
+        }
+        self.remove_graph(id);
+        self.release_modules()
+    }
+
+    fn remove_graph(&mut self, id: GraphId) {
         if let Some(graph) = self.graphs.remove(id) {
             self.ledger.give(Resource::Handles, 1);
             self.ledger
-                .give(Resource::DeviceMemory, graph.size.workspace_bytes);
+                .give(Resource::DeviceMemory, graph.size.device_bytes);
             self.ledger.give(Resource::GraphNodes, graph.size.nodes);
             self.ledger
                 .give(Resource::HostMemory, graph.size.host_bytes);

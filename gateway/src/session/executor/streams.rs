@@ -135,9 +135,10 @@ impl<D: Device> Executor<D> {
     }
 
     pub(super) fn fence(&mut self, stream: StreamId, after: StreamId) -> DeviceResult<()> {
-        // A stream that could not be made has run nothing, and its own commands say so.
+        // A stream that could not be made has run nothing, but the client may count on what it
+        // was to wait for.
         if self.stream_slots.has_failed(after) {
-            return Ok(());
+            return self.drain();
         }
         let (slot, after) = (self.slot(stream)?, self.slot(after)?);
         // Even an idle stream may be waiting for a third.
