@@ -27,5 +27,6 @@ for source in "${sources[@]}"; do
     # From the file's own folder, so that no path of this machine ends up in an assert's text.
     name=$(basename "$source" .cu)
     (cd "$(dirname "$source")" && "$nvcc" -ptx "${flags[@]}" "$name.cu" -o "$name.ptx")
+    sed -i -E 's|^(\s*\.file\s+[0-9]+ ").*/|\1|' "${source%.cu}.ptx"
     echo "${source%.cu}.ptx"
 done

@@ -37,7 +37,10 @@ impl Case {
 
     /// Names the kernel, and tells a recording of other code or inputs from a current one.
     pub fn heading(&self, inputs: &[u8]) -> String {
-        let code = self.ptx.bytes().filter(|&byte| byte != b'\r');
+        // Debug information names the folder that it was built in, and changes no result.
+        let lines = self.ptx.split_inclusive('\n');
+        let lines = lines.take_while(|line| !line.starts_with("\t.file"));
+        let code = lines.flat_map(str::bytes).filter(|&byte| byte != b'\r');
         let fingerprint = digest(code.chain(inputs.iter().copied()).map(u64::from));
         format!("kernel {} {fingerprint:016x}", self.kernel)
     }
