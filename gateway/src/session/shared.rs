@@ -29,7 +29,9 @@ pub(super) struct Shared {
     pub queued_bytes: AtomicU64,
     /// What the executor last made known.
     pub report: Mutex<(Doing, Status)>,
-    /// The first reason to end. Both threads stop once it is set.
+    /// The first reason to end.
+    reason: OnceLock<Ending>,
+    /// That reason, once both threads are to stop.
     pub ending: OnceLock<Ending>,
     /// Set once the client has been told as well.
     pub over: OnceLock<Ending>,
@@ -43,13 +45,19 @@ impl Shared {
             connected: AtomicBool::default(),
             queued_bytes: AtomicU64::default(),
             report: Mutex::new((Doing::Nothing(Instant::now()), Status::default())),
+            reason: OnceLock::new(),
             ending: OnceLock::new(),
             over: OnceLock::new(),
         }
     }
 
-    pub fn finish(&self, ending: Ending) {
-        self.ending.get_or_init(|| ending);
+    /// Settles why the session ends, unless that is settled, and stops nothing yet.
+    pub fn decide(&self, reason: Ending) -> &Ending {
+        self.reason.get_or_init(|| reason)
+    }
+
+    pub fn finish(&self, reason: Ending) {
+        self.ending.get_or_init(|| self.decide(reason).clone());
         self.sender.wake();
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use farwarp::ErrorKind;
-use farwarp_testkit::{Gateway, eventually};
+use farwarp_testkit::{Gateway, eventually, is_cuda};
 use rustix::process::Signal;
 
 use crate::support::http::{get, metric, sample, upgrade};
@@ -42,6 +42,20 @@ fn a_fault_a_crash_and_an_endless_kernel_each_end_only_their_own_session() {
         wait_for_ending(&gateway, reason);
     }
     assert_eq!(metric(&gateway, "anonymous", "sessions"), 1);
+}
+
+#[test]
+fn a_client_that_hangs_up_on_a_fault_does_not_change_the_reason() {
+    let gateway = Gateway::start();
+    let sessions = if is_cuda() { 2 } else { 100 };
+    for _ in 0..sessions {
+        let faulting = job(&gateway);
+        faulting.fault().unwrap();
+        assert_fails(faulting.verify(), ErrorKind::Fault, "store_to");
+    }
+    let ended = || gateway.log().matches("session ended").count();
+    eventually("all have ended", || ended() == sessions);
+    assert_eq!(gateway.log().matches("reason=\"fault\"").count(), sessions);
 }
 
 #[test]

@@ -203,17 +203,18 @@ impl<D: Device> Executor<D> {
 
     /// Ends the session for `reason`.
     pub(super) fn end(&mut self, reason: &DeviceError) {
-        let mut reason = reason.clone();
+        // A client may hang up the moment that it has the last replies, so they go out last.
+        let ending = Ending::new(reason.code, clip(&reason.message, 1024));
+        self.shared.decide(ending.clone());
         if reason.is_fault() {
-            self.report_fault(&mut reason);
+            self.report_fault(reason.clone());
         }
-        self.replies.flush();
         self.publish(Doing::Nothing(Instant::now()));
-        self.shared
-            .finish(Ending::new(reason.code, clip(&reason.message, 1024)));
+        self.replies.flush();
+        self.shared.finish(ending);
     }
 
-    fn report_fault(&mut self, fault: &mut DeviceError) {
+    fn report_fault(&mut self, mut fault: DeviceError) {
         let mut spans: Vec<_> = self
             .streams
             .iter()
@@ -244,7 +245,7 @@ impl<D: Device> Executor<D> {
         };
         let text = self.device.take_last_output();
         self.replies.output(&text);
-        self.report(op, site, &kernel, fault, suspects);
+        self.report(op, site, &kernel, &fault, suspects);
     }
 
     fn report(
