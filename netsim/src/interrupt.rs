@@ -1,7 +1,6 @@
 //! Ctrl-C, as a request to wind up.
 
 use std::io;
-use std::process::ExitCode;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -33,16 +32,9 @@ pub fn requested() -> bool {
     RECEIVED.load(Ordering::SeqCst) != 0
 }
 
-/// The status that a shell expects: 130 after Ctrl-C, 143 after SIGTERM, otherwise success.
-pub fn exit_code() -> ExitCode {
-    match RECEIVED.load(Ordering::SeqCst) {
-        0 => ExitCode::SUCCESS,
-        signal => ExitCode::from(128 + signal as u8),
-    }
-}
-
-/// Ends the process with that status if the user has asked to stop. No exit handler runs: the CUDA
-/// driver's would pull its state from under a thread that is still launching.
+/// If the user has asked to stop, ends the process with the status that a shell expects: 130 after
+/// Ctrl-C, 143 after SIGTERM. No exit handler runs: the CUDA driver's would pull its state from
+/// under a thread that is still launching.
 pub fn exit_if_requested() {
     match RECEIVED.load(Ordering::SeqCst) {
         0 => {}
