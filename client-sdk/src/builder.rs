@@ -59,6 +59,7 @@ pub struct ContextBuilder {
     pub(crate) auto_graphs: Option<bool>,
     pub(crate) merge_steering: Option<bool>,
     pub(crate) pinpoint_faults: Option<bool>,
+    pub(crate) spin: Option<bool>,
     pub(crate) connect_timeout: Option<Duration>,
     pub(crate) close_timeout: Option<Duration>,
     pub(crate) profile: Option<Detail>,
@@ -131,6 +132,13 @@ impl ContextBuilder {
     /// exactly one. That is slow, and nothing is merged. `FARWARP_PINPOINT_FAULTS`; off by default.
     pub fn pinpoint_faults(mut self, on: bool) -> Self {
         self.pinpoint_faults = Some(on);
+        self
+    }
+
+    /// Whether a wait on a link under 1 ms polls for a few milliseconds before it sleeps, which
+    /// trades two cores for quicker answers. `FARWARP_SPIN`; by default the number of cores decides.
+    pub fn spin(mut self, on: bool) -> Self {
+        self.spin = Some(on);
         self
     }
 

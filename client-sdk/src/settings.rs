@@ -24,6 +24,7 @@ pub(crate) struct Settings {
     pub auto_graphs: bool,
     pub merge_steering: bool,
     pub pinpoint_faults: bool,
+    pub spin: Option<bool>,
     pub connect_timeout: Duration,
     pub close_timeout: Duration,
 }
@@ -56,7 +57,8 @@ impl Settings {
             ));
         }
 
-        let pinpoint_faults = switch(builder.pinpoint_faults, "FARWARP_PINPOINT_FAULTS", false)?;
+        let pinpoint_faults =
+            switch(builder.pinpoint_faults, "FARWARP_PINPOINT_FAULTS")?.unwrap_or(false);
         let limit = |given: Option<Duration>, seconds| {
             given.map_or(Duration::from_secs(seconds), |t| t.min(LONGEST_TIMEOUT))
         };
@@ -71,10 +73,12 @@ impl Settings {
             device: builder.device,
             name: builder.name.clone(),
             sync: builder.sync.map_or_else(sync_policy, Ok)?,
-            auto_graphs: switch(builder.auto_graphs, "FARWARP_AUTO_GRAPHS", true)?,
-            merge_steering: switch(builder.merge_steering, "FARWARP_MERGE_STEERING", true)?
+            auto_graphs: switch(builder.auto_graphs, "FARWARP_AUTO_GRAPHS")?.unwrap_or(true),
+            merge_steering: switch(builder.merge_steering, "FARWARP_MERGE_STEERING")?
+                .unwrap_or(true)
                 && !pinpoint_faults,
             pinpoint_faults,
+            spin: switch(builder.spin, "FARWARP_SPIN")?,
             connect_timeout: limit(builder.connect_timeout, 30),
             close_timeout: limit(builder.close_timeout, 60),
         })
@@ -104,13 +108,13 @@ fn sync_policy() -> Result<SyncPolicy> {
     }
 }
 
-fn switch(given: Option<bool>, name: &str, default: bool) -> Result<bool> {
+fn switch(given: Option<bool>, name: &str) -> Result<Option<bool>> {
     let (None, Some(value)) = (given, variable(name)) else {
-        return Ok(given.unwrap_or(default));
+        return Ok(given);
     };
     match value.to_ascii_lowercase().as_str() {
-        "1" | "true" | "on" | "yes" => Ok(true),
-        "0" | "false" | "off" | "no" => Ok(false),
+        "1" | "true" | "on" | "yes" => Ok(Some(true)),
+        "0" | "false" | "off" | "no" => Ok(Some(false)),
         _ => Err(wrong(format!("{name} is {value:?}; it must be 1 or 0"))),
     }
 }

@@ -1,49 +1,34 @@
 //! The side of a channel that its own thread drives.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
-use farwarp_protocol::control::{Control, Goodbye, Ping, Pong, SILENT_BEATS};
-use farwarp_protocol::envelope::Envelope;
-use farwarp_protocol::limits::CHUNK_BYTES;
-use farwarp_protocol::record::{Record, Scratch};
-use farwarp_protocol::sequence::{Received, Unacknowledged};
+use farwarp_protocol::control::Goodbye;
 use farwarp_protocol::{Code, WireError};
-use tungstenite::protocol::frame::coding::{self, OpCode};
+use tungstenite::protocol::frame::coding;
 
-use crate::connection::Connection;
-use crate::frame::{Frame, Outgoing, bare_frame};
-use crate::pool::Pool;
-use crate::reader::{Arrival, Incoming, ReadError};
+use crate::engine::Engine;
+use crate::loan::{Helper, Loan};
+use crate::reader::Incoming;
 use crate::sender::{Sender, Shared};
-use crate::{Role, Socket, Spin};
+use crate::{Role, Socket, spin};
 
-/// Long enough that a reply usually carries the acknowledgement instead.
-const ACKNOWLEDGE_AFTER: Duration = Duration::from_millis(20);
-/// The first ping alone would measure threads starting up as well.
-const OPENING_PINGS: usize = 3;
-/// A peer that pings and never reads gets no more answers once this much is waiting for it.
-const URGENT_BYTES: usize = 4096;
 const NORMAL_CLOSURE: [u8; 2] = 1000u16.to_be_bytes();
+/// The channel is taken back from helpers that have had no turn for this long. It covers what
+/// they do between two waits: queueing a launch, or handing one to the driver.
+const LOAN_PATIENCE: Duration = Duration::from_micros(25);
 
 /// Makes a channel with no socket yet. Messages sent meanwhile wait for one.
 pub fn channel(role: Role) -> io::Result<(Channel, Sender)> {
     let shared = Arc::new(Shared::new(role)?);
     let channel = Channel {
-        pool: Arc::default(),
+        loan: Arc::new(Loan::new(Engine::new(shared.clone()))),
+        review_loan_at: shared.origin,
         events: polling::Events::with_capacity(std::num::NonZero::new(4).expect("4 is not 0")),
-        scratch: Scratch::default(),
-        connection: None,
-        kept: Unacknowledged::default(),
-        received: Received::default(),
-        bytes_unannounced: 0,
-        acknowledge_at: None,
-        heartbeat: Duration::from_secs(5),
-        last_ping: shared.origin,
-        last_active: shared.origin,
         just_delivered: false,
+        is_connected: false,
         shared: shared.clone(),
     };
     Ok((channel, Sender(shared)))
@@ -76,72 +61,118 @@ impl From<WireError> for Event {
 
 pub struct Channel {
     shared: Arc<Shared>,
-    pool: Arc<Pool>,
+    loan: Arc<Loan>,
+    review_loan_at: Instant,
     events: polling::Events,
-    scratch: Scratch,
-    connection: Option<Connection>,
-    kept: Unacknowledged<Frame>,
-    received: Received,
-    bytes_unannounced: usize,
-    acknowledge_at: Option<Instant>,
-    heartbeat: Duration,
-    last_ping: Instant,
-    /// When a numbered message last moved, or a caller last woke us.
-    last_active: Instant,
     just_delivered: bool,
+    is_connected: bool,
 }
 
 impl Channel {
     /// Carries on over `socket`, in place of any other. `already_read` holds the bytes that came
     /// with the end of the upgrade.
     pub fn attach(&mut self, socket: Box<dyn Socket>, already_read: &[u8]) -> io::Result<()> {
-        self.connection = None;
-        let first = self.shared.bytes_sent.load(Relaxed) == 0;
-        let mut connection =
-            Connection::new(self.shared.clone(), self.pool.clone(), socket, already_read)?;
-        // On a later socket, the peer's opening ping says where to go on from.
-        connection.next = first.then_some(1);
-        self.connection = Some(connection);
-        self.ping(Instant::now());
-        Ok(())
+        let mut engine = self.loan.take_back();
+        // The loss of the old socket is no news about this one.
+        engine
+            .left_over
+            .take_if(|event| matches!(event, Event::Lost(_)));
+        let attached = engine.attach(socket, already_read);
+        self.is_connected = attached.is_ok();
+        attached
     }
 
+    /// As far as the events so far have told.
     pub fn is_connected(&self) -> bool {
-        self.connection.is_some()
+        self.is_connected
     }
 
     pub fn set_heartbeat(&mut self, interval: Duration) {
-        self.heartbeat = interval.clamp(Duration::from_millis(1), Duration::from_secs(3600));
+        self.loan.take_back().heartbeat =
+            interval.clamp(Duration::from_millis(1), Duration::from_secs(3600));
+    }
+
+    /// Whether threads spin before they sleep. With `None`, the number of cores decides.
+    pub fn set_spin(&mut self, choice: Option<bool>) {
+        let limit = spin::limit(choice).as_nanos() as u64;
+        self.shared.spin_ns.store(limit, Relaxed);
+    }
+
+    pub fn helper(&self) -> Helper {
+        Helper(self.loan.clone())
     }
 
     /// Writes, reads and keeps the connection alive until there is something to tell.
     pub fn next(&mut self, deadline: Option<Instant>) -> Event {
         loop {
+            if let Some(event) = self.stand_by(deadline).or_else(|| self.drive(deadline)) {
+                return event;
+            }
+        }
+    }
+
+    /// Keeps off the socket for as long as helpers have it.
+    fn stand_by(&mut self, deadline: Option<Instant>) -> Option<Event> {
+        while self.loan.is_open() {
+            let now = Instant::now();
+            if now >= self.review_loan_at {
+                self.review_loan_at = now + LOAN_PATIENCE;
+                if !self.loan.was_wanted() {
+                    break;
+                }
+            }
+            if let Some(event) = self.shared.own_event(now, deadline) {
+                return Some(event);
+            }
+            spin::pause();
+        }
+        None
+    }
+
+    /// Returns `None` once it has lent the channel.
+    fn drive(&mut self, deadline: Option<Instant>) -> Option<Event> {
+        let mut engine = self.loan.take_back();
+        let event = loop {
+            if let Some(event) = engine.left_over.take() {
+                break event;
+            }
             let now = Instant::now();
             // Messages and the caller's own events take turns, so that neither starves the other.
             if std::mem::take(&mut self.just_delivered)
-                && let Some(event) = self.own_event(now, deadline)
+                && let Some(event) = self.shared.own_event(now, deadline)
             {
-                return event;
+                break event;
             }
-            let moved = match self.turn(now) {
+            let moved = match engine.turn(now) {
                 Ok(moved) => moved,
-                Err(event) => return event,
+                Err(event) => break event,
             };
-            if let Some(event) = self.own_event(now, deadline) {
-                return event;
+            if let Some(event) = self.shared.own_event(now, deadline) {
+                break event;
             }
-            let near = self
-                .shared
-                .round_trip()
-                .is_some_and(|time| time < Spin::WORTHWHILE_ROUND_TRIP);
-            if moved || near && Spin::since(self.last_active).again() {
+            if self.loan.open_if_wanted(&engine, now) {
+                self.review_loan_at = now + LOAN_PATIENCE;
+                return None;
+            }
+            if moved {
                 continue;
             }
-            if let Err(error) = self.sleep(deadline.into_iter().chain(self.next_timer()).min()) {
-                return self.lose(error);
+            if engine.is_worth_spinning(now) {
+                spin::pause();
+                continue;
             }
+            let until = deadline.into_iter().chain(engine.next_timer()).min();
+            if let Err(error) = sleep(&self.shared, &engine, &mut self.events, until) {
+                break engine.lose(error);
+            }
+        };
+        match event {
+            Event::Message(_) => self.just_delivered = true,
+            Event::Woken => engine.last_active = Instant::now(),
+            _ => {}
         }
+        self.is_connected = engine.connection.is_some();
+        Some(event)
     }
 
     /// Sends what is queued, tells the peer that the session is over, and closes the socket.
@@ -152,283 +183,63 @@ impl Channel {
             code,
             message: message.into(),
         });
-        self.collect_mail();
-        while Instant::now() < deadline
-            && let Some(connection) = &mut self.connection
+        let (shared, engine) = (&*self.shared, &mut *self.loan.take_back());
+        engine.collect_mail();
+        while let now = Instant::now()
+            && now < deadline
+            && let Some(connection) = &mut engine.connection
         {
-            let Ok(moved) = connection.write(&self.kept) else {
+            let Ok(moved) = connection.write(&engine.kept, now) else {
                 break;
             };
-            if !connection.has_output(&self.kept) {
+            if !connection.has_output(&engine.kept) {
                 if let Some(farewell) = farewell.take() {
-                    self.send_control(Some(farewell.into()));
-                    self.send_bare(coding::Control::Close, &NORMAL_CLOSURE);
+                    engine.send_control(Some(farewell.into()));
+                    engine.send_bare(coding::Control::Close, &NORMAL_CLOSURE);
                     continue;
                 }
                 // The gateway stays until the client hangs up: closing with bytes unread would
                 // reset the connection, which can destroy the goodbye on its way.
-                if self.shared.role == Role::Client {
+                if shared.role == Role::Client {
                     break;
                 }
             }
-            if !connection.discard() || !moved && self.sleep(Some(deadline)).is_err() {
+            if !connection.discard()
+                || !moved && sleep(shared, engine, &mut self.events, Some(deadline)).is_err()
+            {
                 break;
             }
-            self.shared.woken.store(false, Relaxed);
-            self.shared.has_mail.store(false, Relaxed);
+            shared.woken.store(false, Relaxed);
+            shared.has_mail.store(false, Relaxed);
         }
-        self.connection = None;
+        engine.connection = None;
+        self.is_connected = false;
     }
+}
 
-    fn own_event(&mut self, now: Instant, deadline: Option<Instant>) -> Option<Event> {
-        if self.shared.woken.load(Relaxed) && self.shared.woken.swap(false, SeqCst) {
-            self.last_active = now;
-            return Some(Event::Woken);
-        }
-        deadline
-            .filter(|&deadline| now >= deadline)
-            .map(|_| Event::TimedOut)
+impl Drop for Channel {
+    /// Helpers may outlive the channel, and its socket and messages must not.
+    fn drop(&mut self) {
+        *self.loan.take_back() = Engine::new(self.shared.clone());
     }
+}
 
-    /// One write and one read. Returns whether either got anywhere.
-    fn turn(&mut self, now: Instant) -> Result<bool, Event> {
-        if self.collect_mail() {
-            self.last_active = now;
-        }
-        self.run_timers(now);
-        let Some(connection) = &mut self.connection else {
-            return Ok(false);
-        };
-        let wrote = connection.write(&self.kept);
-        // Even after a failed write, since the peer's last words may say why.
-        let arrival = connection.read(now);
-        let silent = now.saturating_duration_since(connection.last_heard);
-        match (arrival, wrote) {
-            (Ok(Some(Arrival::Message(message))), _) => {
-                self.take_message(message, now).map(|()| true)
-            }
-            (Ok(Some(Arrival::Ping(payload))), _) => {
-                if connection.urgent.len() < URGENT_BYTES {
-                    self.send_bare(coding::Control::Pong, &payload);
-                }
-                Ok(true)
-            }
-            (Err(ReadError::Violation(message)), _) => Err(Event::Ended {
-                code: Code::PROTOCOL_VIOLATION,
-                message,
-            }),
-            (Err(ReadError::Lost(error)), _) | (_, Err(error)) => Err(self.lose(error)),
-            (Ok(None), Ok(_)) if silent >= self.heartbeat * SILENT_BEATS => {
-                let message = format!("nothing came from the other side for {silent:.1?}");
-                Err(self.lose(io::Error::new(ErrorKind::TimedOut, message)))
-            }
-            (Ok(None), Ok(wrote)) => Ok(wrote),
-        }
+fn sleep(
+    shared: &Shared,
+    engine: &Engine,
+    events: &mut polling::Events,
+    until: Option<Instant>,
+) -> io::Result<()> {
+    if let Some(connection) = &engine.connection {
+        connection.arm(connection.has_output(&engine.kept))?;
     }
-
-    fn collect_mail(&mut self) -> bool {
-        let has_mail =
-            self.shared.has_mail.load(Relaxed) && self.shared.has_mail.swap(false, SeqCst);
-        if has_mail {
-            self.shared
-                .outbox
-                .lock()
-                .drain(..)
-                .for_each(|frame| self.kept.push(frame));
-        }
-        has_mail
-    }
-
-    fn take_message(&mut self, message: Incoming, now: Instant) -> Result<(), Event> {
-        let (envelope, mut records) = Envelope::split(message.with_envelope())?;
-        self.take_acknowledgement(envelope.received)?;
-        if envelope.number == 0 {
-            while !records.is_empty() {
-                let control = Control::decode(&Record::take(&mut records)?, &mut self.scratch)?;
-                self.take_control(control, message.arrived())?;
-            }
-            return Ok(());
-        }
-        if !self.received.accept(envelope.number)? {
-            return Ok(());
-        }
-        self.shared.received.store(envelope.number, Relaxed);
-        self.bytes_unannounced += records.len();
-        let delay = if self.bytes_unannounced >= 2 * CHUNK_BYTES {
-            Duration::ZERO
-        } else {
-            ACKNOWLEDGE_AFTER
-        };
-        self.acknowledge_at = Some(
-            self.acknowledge_at
-                .map_or(now + delay, |at| at.min(now + delay)),
-        );
-        self.last_active = message.arrived();
-        self.just_delivered = true;
-        Err(Event::Message(message))
-    }
-
-    fn take_acknowledgement(&mut self, received: u64) -> Result<(), WireError> {
-        let Some(connection) = &mut self.connection else {
-            return Ok(());
-        };
-        if let Some(next) = connection.next.filter(|&next| received >= next) {
-            return Err(WireError::AcknowledgesUnsent {
-                acknowledged: received,
-                sent: next - 1,
-            });
-        }
-        let mut freed = 0;
-        for frame in self.kept.acknowledge(received)? {
-            freed += frame.cost();
-            self.shared.pool.put(frame.buffer);
-        }
-        connection.next.get_or_insert(self.kept.acknowledged() + 1);
-        if freed > 0 {
-            self.shared.unacknowledged_bytes.fetch_sub(freed, Relaxed);
-            self.shared
-                .on_acknowledgement
-                .get()
-                .inspect(|thread| thread.unpark());
-        }
-        Ok(())
-    }
-
-    fn take_control(&mut self, control: Control, arrived: Instant) -> Result<(), Event> {
-        match control {
-            Control::Ping(Ping { sent_ns }) if self.has_urgent_room() => {
-                self.send_control(Some(
-                    Pong {
-                        sent_ns,
-                        clock_ns: self.shared.clock_ns(arrived),
-                    }
-                    .into(),
-                ));
-            }
-            Control::Pong(Pong { sent_ns, clock_ns })
-                if sent_ns <= self.shared.clock_ns(arrived) =>
-            {
-                let mut samples = self.shared.samples.lock();
-                samples.add(
-                    self.shared.origin + Duration::from_nanos(sent_ns),
-                    arrived,
-                    clock_ns,
-                );
-                let best = samples
-                    .best()
-                    .map_or(0, |sample| sample.round_trip.as_nanos() as u64);
-                self.shared.round_trip_ns.store(best.max(1), Relaxed);
-                let opening = samples.len() < OPENING_PINGS;
-                drop(samples);
-                if opening {
-                    self.ping(Instant::now());
-                }
-            }
-            Control::Goodbye(Goodbye { code, message }) => {
-                self.connection = None;
-                return Err(Event::Ended { code, message });
-            }
-            Control::Ping(_) | Control::Pong(_) | Control::Unknown(_) => {}
-        }
-        Ok(())
-    }
-
-    fn run_timers(&mut self, now: Instant) {
-        let Some(connection) = &self.connection else {
-            return;
-        };
-        let unannounced = connection.announced < self.received.last();
-        if now >= self.last_ping + self.heartbeat {
-            self.ping(now);
-            if now >= self.last_active + self.heartbeat {
-                self.pool.trim();
-                self.shared.pool.trim();
-            }
-        } else if self.acknowledge_at.is_some_and(|at| now >= at) {
-            self.acknowledge_at = None;
-            self.bytes_unannounced = 0;
-            if unannounced && self.has_urgent_room() {
-                self.send_control(None);
-            } else if unannounced {
-                self.acknowledge_at = Some(now + ACKNOWLEDGE_AFTER);
-            }
-        }
-    }
-
-    fn next_timer(&self) -> Option<Instant> {
-        let silent_at = self.connection.as_ref()?.last_heard + self.heartbeat * SILENT_BEATS;
-        [silent_at, self.last_ping + self.heartbeat]
-            .into_iter()
-            .chain(self.acknowledge_at)
-            .min()
-    }
-
-    fn ping(&mut self, now: Instant) {
-        self.last_ping = now;
-        if self.has_urgent_room() {
-            self.send_control(Some(
-                Ping {
-                    sent_ns: self.shared.clock_ns(now),
-                }
-                .into(),
-            ));
-        }
-    }
-
-    fn has_urgent_room(&self) -> bool {
-        self.connection
-            .as_ref()
-            .is_some_and(|connection| connection.urgent.len() < URGENT_BYTES)
-    }
-
-    /// With no record, the message is a bare acknowledgement.
-    fn send_control(&mut self, record: Option<Control>) {
-        let Some(connection) = &mut self.connection else {
-            return;
-        };
-        let mut message = Outgoing::new(Vec::with_capacity(64));
-        if let Some(record) = record {
-            record.write(&mut self.scratch, message.records(), &[]);
-        }
-        connection.announced = self.received.last();
-        let frame = message.seal(
-            self.shared.role,
-            Envelope {
-                number: 0,
-                received: connection.announced,
-            },
-        );
-        connection.urgent.extend_from_slice(frame.bytes());
-    }
-
-    fn send_bare(&mut self, opcode: coding::Control, payload: &[u8]) {
-        if let Some(connection) = &mut self.connection {
-            connection.urgent.extend(bare_frame(
-                self.shared.role,
-                OpCode::Control(opcode),
-                payload,
-            ));
-        }
-    }
-
-    fn sleep(&mut self, until: Option<Instant>) -> io::Result<()> {
-        if let Some(connection) = &self.connection {
-            connection.arm(connection.has_output(&self.kept))?;
-        }
-        let shared = &*self.shared;
-        shared.asleep.store(true, SeqCst);
-        self.events.clear();
-        let waited = match until {
-            _ if shared.has_mail.load(SeqCst) || shared.woken.load(SeqCst) => Ok(0),
-            Some(until) => shared.poller.wait_deadline(&mut self.events, until),
-            None => shared.poller.wait(&mut self.events, None),
-        };
-        shared.asleep.store(false, SeqCst);
-        waited.map(drop)
-    }
-
-    fn lose(&mut self, error: io::Error) -> Event {
-        self.connection = None;
-        Event::Lost(error)
-    }
+    shared.asleep.store(true, SeqCst);
+    events.clear();
+    let waited = match until {
+        _ if shared.has_mail.load(SeqCst) || shared.woken.load(SeqCst) => Ok(0),
+        Some(until) => shared.poller.wait_deadline(events, until),
+        None => shared.poller.wait(events, None),
+    };
+    shared.asleep.store(false, SeqCst);
+    waited.map(drop)
 }

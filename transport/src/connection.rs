@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind, IoSlice};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use farwarp_protocol::sequence::Unacknowledged;
 
@@ -17,6 +17,9 @@ use crate::sender::Shared;
 const FRAMES_PER_WRITE: usize = 32;
 /// Then reading gets a turn.
 const BYTES_PER_WRITE: usize = 1 << 20;
+/// A read or write of this much is bulk data, and more is expected for a while.
+const BULK_BYTES: u64 = 32 * 1024;
+const BULK_LASTS: Duration = Duration::from_millis(1);
 const POLL_KEY: usize = 0;
 
 pub(crate) struct Connection {
@@ -33,6 +36,7 @@ pub(crate) struct Connection {
     /// The highest acknowledgement that has gone out, or is in `urgent`.
     pub announced: u64,
     pub last_heard: Instant,
+    last_bulk: Option<Instant>,
 }
 
 impl Connection {
@@ -64,6 +68,7 @@ impl Connection {
             unflushed: false,
             announced: 0,
             last_heard: Instant::now(),
+            last_bulk: None,
         })
     }
 
@@ -71,13 +76,22 @@ impl Connection {
         let before = self.reader.bytes_read;
         let arrival = self.reader.read(&mut self.socket);
         // Any byte shows life: on a slow link a whole message can take longer than a heartbeat.
-        if self.reader.bytes_read > before {
-            self.shared
-                .bytes_received
-                .fetch_add(self.reader.bytes_read - before, Relaxed);
+        if let count @ 1.. = self.reader.bytes_read - before {
+            self.shared.bytes_received.fetch_add(count, Relaxed);
             self.last_heard = now;
+            self.note_bulk(count, now);
         }
         arrival
+    }
+
+    fn note_bulk(&mut self, count: u64, now: Instant) {
+        if count >= BULK_BYTES {
+            self.last_bulk = Some(now);
+        }
+    }
+
+    pub fn is_streaming(&self, now: Instant) -> bool {
+        self.last_bulk.is_some_and(|at| now < at + BULK_LASTS)
     }
 
     /// Reads and discards what has arrived. Returns false once the peer has closed.
@@ -95,7 +109,7 @@ impl Connection {
     }
 
     /// Writes once. Returns whether any bytes left.
-    pub fn write(&mut self, kept: &Unacknowledged<Frame>) -> io::Result<bool> {
+    pub fn write(&mut self, kept: &Unacknowledged<Frame>, now: Instant) -> io::Result<bool> {
         if !self.has_output(kept) {
             return Ok(false);
         }
@@ -147,6 +161,7 @@ impl Connection {
         self.written = written;
         self.next = self.next.map(|next| next + finished);
         self.shared.bytes_sent.fetch_add(count as u64, Relaxed);
+        self.note_bulk(count as u64, now);
         Ok(count > 0)
     }
 

@@ -1,7 +1,8 @@
 //! Internal to Farwarp: a resumable message channel over WebSocket.
 //!
-//! One thread drives a [`Channel`]; any thread sends through its [`Sender`]. Each message arrives
-//! exactly once and in order, however often the socket is replaced.
+//! One thread drives a [`Channel`]; any thread sends through its [`Sender`], and one that
+//! waits for an answer can stand in through a [`Helper`]. Each message arrives exactly once and in
+//! order, however often the socket is replaced.
 //!
 //! tungstenite does the handshake and the frame headers. Payloads bypass it, because it would copy
 //! each into its own buffer and clear another before each read. Here a message is written to the
@@ -10,7 +11,9 @@
 mod channel;
 mod clock;
 mod connection;
+mod engine;
 mod frame;
+mod loan;
 mod pool;
 mod reader;
 mod sender;
@@ -21,6 +24,7 @@ use std::net::TcpStream;
 
 pub use channel::{Channel, Event, channel};
 pub use frame::Outgoing;
+pub use loan::Helper;
 pub use reader::Incoming;
 pub use sender::{Sender, Stats};
 pub use spin::Spin;
@@ -30,6 +34,20 @@ pub use spin::Spin;
 pub enum Role {
     Client,
     Gateway,
+}
+
+/// Keeps a value that one thread polls off the cache lines that others write.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Padded<T>(pub T);
+
+impl<T> std::ops::Deref for Padded<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.0
+    }
 }
 
 /// A byte stream whose upgrade is done. The channel makes it non-blocking.

@@ -11,10 +11,11 @@ use farwarp_protocol::envelope::Envelope;
 use parking_lot::Mutex;
 use polling::Poller;
 
-use crate::Role;
 use crate::clock::Samples;
 use crate::frame::{Frame, Outgoing};
 use crate::pool::Pool;
+use crate::spin::{self, Spin};
+use crate::{Event, Padded, Role};
 
 /// A channel's totals over all of its connections.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -39,7 +40,7 @@ pub(crate) struct Shared {
     pub on_acknowledgement: OnceLock<Thread>,
     /// Flags for the channel's thread, which reads them without a lock while it spins.
     pub has_mail: AtomicBool,
-    pub woken: AtomicBool,
+    pub woken: Padded<AtomicBool>,
     pub asleep: AtomicBool,
     pub received: AtomicU64,
     pub messages_sent: AtomicU64,
@@ -48,6 +49,7 @@ pub(crate) struct Shared {
     pub unacknowledged_bytes: AtomicU64,
     /// 0 until measured.
     pub round_trip_ns: AtomicU64,
+    pub spin_ns: AtomicU64,
 }
 
 impl Shared {
@@ -62,7 +64,7 @@ impl Shared {
             samples: Mutex::default(),
             on_acknowledgement: OnceLock::new(),
             has_mail: AtomicBool::default(),
-            woken: AtomicBool::default(),
+            woken: Padded::default(),
             asleep: AtomicBool::default(),
             received: AtomicU64::default(),
             messages_sent: AtomicU64::default(),
@@ -70,6 +72,7 @@ impl Shared {
             bytes_received: AtomicU64::default(),
             unacknowledged_bytes: AtomicU64::default(),
             round_trip_ns: AtomicU64::default(),
+            spin_ns: AtomicU64::new(spin::limit(None).as_nanos() as u64),
         })
     }
 
@@ -79,6 +82,26 @@ impl Shared {
 
     pub fn round_trip(&self) -> Option<Duration> {
         Some(Duration::from_nanos(self.round_trip_ns.load(Relaxed))).filter(|time| !time.is_zero())
+    }
+
+    /// How long to spin for the peer.
+    pub fn spin_limit(&self) -> Duration {
+        match self.round_trip() {
+            Some(time) if time < spin::WORTHWHILE_ROUND_TRIP => {
+                Duration::from_nanos(self.spin_ns.load(Relaxed))
+            }
+            _ => Duration::ZERO,
+        }
+    }
+
+    /// What the channel's thread has to tell that does not come from the socket.
+    pub fn own_event(&self, now: Instant, deadline: Option<Instant>) -> Option<Event> {
+        if self.woken.load(Relaxed) && self.woken.swap(false, SeqCst) {
+            return Some(Event::Woken);
+        }
+        deadline
+            .filter(|&deadline| now >= deadline)
+            .map(|_| Event::TimedOut)
     }
 
     /// The sleeper sets `asleep` and then reads the flags, so one of the two sees the other.
@@ -134,6 +157,21 @@ impl Sender {
     /// It costs a system call only if that thread sleeps.
     pub fn wake(&self) {
         self.0.raise(&self.0.woken);
+    }
+
+    /// A busy wait for the peer's answer, unless the link is too long for that to help.
+    pub fn spin_for_peer(&self) -> Option<Spin> {
+        let limit = self.0.spin_limit();
+        (!limit.is_zero()).then(|| Spin {
+            until: Instant::now() + limit,
+        })
+    }
+
+    /// A busy wait for something on this machine, which began at `start`.
+    pub fn spin_since(&self, start: Instant) -> Spin {
+        Spin {
+            until: start + Duration::from_nanos(self.0.spin_ns.load(Relaxed)),
+        }
     }
 
     pub fn stats(&self) -> Stats {

@@ -56,6 +56,7 @@ fn connect_to(address: &Address, settings: &Settings) -> Result<Connected> {
     let deadline = Instant::now() + settings.connect_timeout;
     let (mut channel, sender) = farwarp_transport::channel(Role::Client)
         .map_err(|error| DriverError::new(ErrorKind::Io, error))?;
+    channel.set_spin(settings.spin);
     let mut dialer = Dialer::new(address, settings)?;
     dialer.open(&mut channel, deadline)?;
     let first_message = loop {

@@ -156,6 +156,12 @@ impl Replay {
     }
 
     fn shift_at(&self, time: f64) -> PerTrial {
+        // The usual case, which spares a search through cold memory.
+        if let Some(&(ended, shift)) = self.history.back()
+            && ended <= time
+        {
+            return shift;
+        }
         let waits_before = self.history.partition_point(|&(ended, _)| ended <= time);
         (waits_before.checked_sub(1)).map_or(self.forgotten, |last| self.history[last].1)
     }

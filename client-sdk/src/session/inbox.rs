@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use farwarp_protocol::record::Scratch;
 use farwarp_protocol::reply::{MapRefused, Progress, Reply};
 use farwarp_protocol::{ModuleId, Op, Site, StreamId};
 use farwarp_transport::Incoming;
@@ -23,6 +24,7 @@ pub(crate) type Era = Arc<OnceLock<DriverError>>;
 
 #[derive(Default)]
 pub(crate) struct Inbox {
+    pub scratch: Scratch,
     sites: Vec<Calls>,
     /// Each stream's latest completion.
     pub completed: Vec<Arrival>,

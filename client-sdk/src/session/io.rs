@@ -1,19 +1,16 @@
 //! The session's own thread: it drains replies, flushes on time and reconnects.
 
 use std::cell::Cell;
-use std::io::{self, Write};
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use farwarp_protocol::record::{Record, Scratch};
-use farwarp_protocol::reply::Reply;
-use farwarp_protocol::{Code, WireError};
+use farwarp_protocol::Code;
 use farwarp_transport::{Channel, Event, Incoming};
-use parking_lot::MutexGuard;
 
-use super::inbox::{Payload, closed, violation};
-use super::{OutputHandler, Session, flag};
+use super::inbox::closed;
+use super::{OutputHandler, Session};
 use crate::connect::Dialer;
 use crate::error::{DriverError, ErrorKind, Result};
 use crate::queue::Pace;
@@ -23,7 +20,6 @@ const TICK: Duration = Duration::from_micros(250);
 /// How long a session is idle before it gives back the memory that it keeps for reuse.
 const IDLE: Duration = Duration::from_secs(2);
 const GOODBYE_PATIENCE: Duration = Duration::from_millis(250);
-const SHORT_DATA_BYTES: usize = 64 * 1024;
 
 thread_local!(static IS_SESSION_THREAD: Cell<bool> = const { Cell::new(false) });
 
@@ -37,7 +33,6 @@ pub(super) struct Io {
     pub channel: Channel,
     pub dialer: Dialer,
     pub on_output: Option<OutputHandler>,
-    pub scratch: Scratch,
 }
 
 impl Io {
@@ -59,15 +54,15 @@ impl Io {
     }
 
     fn serve(&mut self, first_message: Incoming) -> Result<()> {
-        self.receive(first_message)?;
+        let shared = self.session.shared.clone();
+        shared.receive(first_message, &self.on_output)?;
         let mut next_tick: Option<Instant> = None;
         loop {
             let close_by = self.session.close_by.get().copied();
-            match self
-                .channel
-                .next(next_tick.into_iter().chain(close_by).min())
-            {
-                Event::Message(message) => self.receive(message)?,
+            let event = (self.channel).next(next_tick.into_iter().chain(close_by).min());
+            shared.check_helpers()?;
+            match event {
+                Event::Message(message) => shared.receive(message, &self.on_output)?,
                 Event::Woken | Event::TimedOut
                     if close_by.is_some() && !self.session.is_wanted() =>
                 {
@@ -96,35 +91,6 @@ impl Io {
         session.shared.inbox.lock().reconnects += 1;
         Ok(())
     }
-
-    fn receive(&mut self, message: Incoming) -> Result<()> {
-        let message = Arc::new(message);
-        let shared = &*self.session.shared;
-        let malformed = |error: WireError| violation(format!("sends a bad reply ({error})"));
-        let mut inbox = shared.inbox.lock();
-        let mut rest: &[u8] = &message;
-        while !rest.is_empty() {
-            let record = Record::take(&mut rest).map_err(malformed)?;
-            let reply = Reply::decode(&record, &mut self.scratch).map_err(malformed)?;
-            match &reply {
-                Reply::Progress(progress) => shared.return_credit(progress.bytes),
-                Reply::MapRefused(_) => shared.raise(flag::REFUSALS),
-                Reply::Output(_) => {
-                    MutexGuard::unlocked(&mut inbox, || print(&self.on_output, record.tail));
-                }
-                _ => {}
-            }
-            shared.profile_reply(&reply);
-            let end = message.len() - rest.len();
-            let tail = || match record.tail.len() {
-                ..SHORT_DATA_BYTES => Payload::Copied(record.tail.to_vec()),
-                len => Payload::InMessage(message.clone(), end - len..end),
-            };
-            inbox.receive(reply, tail, message.arrived())?;
-        }
-        shared.announce(inbox);
-        Ok(())
-    }
 }
 
 fn after(pace: Pace) -> Instant {
@@ -132,24 +98,4 @@ fn after(pace: Pace) -> Instant {
         Pace::Busy => Instant::now() + TICK,
         Pace::Idle => Instant::now() + IDLE,
     }
-}
-
-fn print(handler: &Option<OutputHandler>, text: &[u8]) {
-    if let Some(handler) = handler {
-        // The panic hook has had its say, and the session can go on.
-        _ = catch_unwind(AssertUnwindSafe(|| handler(text)));
-    } else if let Err(error) = write_to_stdout(text)
-        && error.kind() != io::ErrorKind::BrokenPipe
-    {
-        _ = writeln!(io::stderr(), "farwarp: cannot print device output: {error}");
-    }
-}
-
-/// Goes around the lock of `io::stdout()`, which a thread that waits for this very work may hold.
-fn write_to_stdout(text: &[u8]) -> io::Result<()> {
-    #[cfg(unix)]
-    let handle = std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?;
-    #[cfg(windows)]
-    let handle = std::os::windows::io::AsHandle::as_handle(&io::stdout()).try_clone_to_owned()?;
-    std::fs::File::from(handle).write_all(text)
 }

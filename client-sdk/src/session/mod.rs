@@ -3,6 +3,7 @@
 mod inbox;
 mod io;
 mod profiling;
+mod receive;
 mod shared;
 mod ticket;
 
@@ -62,7 +63,13 @@ impl Session {
             pinpoint_faults: settings.pinpoint_faults,
             trace: recorder.as_ref().is_some_and(|r| r.wants_activity()),
         };
-        let shared = Shared::new(connected.sender, &greeting, dialer.upgrade_time, recorder);
+        let shared = Shared::new(
+            connected.sender,
+            connected.channel.helper(),
+            &greeting,
+            dialer.upgrade_time,
+            recorder,
+        );
         let shared = Arc::new(shared);
         let mut queue = Queue::new(shared.clone(), &greeting, settings.merge_steering);
         if !configure.auto_graphs || configure.pinpoint_faults || configure.trace {
@@ -85,7 +92,6 @@ impl Session {
             channel: connected.channel,
             dialer,
             on_output: builder.on_output.clone(),
-            scratch: Default::default(),
         };
         let thread = thread::Builder::new().name("farwarp".into());
         let thread = thread.spawn(|| io.run(connected.first_message));

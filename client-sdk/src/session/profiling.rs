@@ -16,7 +16,6 @@ impl Shared {
         let Some(recorder) = &self.recorder else {
             return;
         };
-        self.profile_clock();
         match reply {
             Reply::Progress(progress) => recorder.busy(progress.busy_ns),
             Reply::Activity(span) => recorder.activity(span.start_ns, span.end_ns, span.launches),

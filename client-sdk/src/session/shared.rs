@@ -1,16 +1,16 @@
 //! What the program's threads share with the session's own.
 //!
-//! Locks are taken in the order queue, inbox, outbox. No thread sleeps while it holds one.
+//! Locks are taken in the order queue, channel, inbox, outbox. No thread sleeps while it holds one.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use farwarp_protocol::credit::{Window, message_cost};
 use farwarp_protocol::reply::Greeting;
-use farwarp_transport::{Outgoing, Sender, Spin};
+use farwarp_transport::{Helper, Outgoing, Padded, Sender};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::inbox::{Inbox, Problem};
@@ -34,18 +34,18 @@ pub(crate) struct Shared {
     changed: Condvar,
     /// Counts changes to the inbox, for waiters that spin.
     generation: AtomicU64,
+    /// Every launch reads them.
     flags: Padded<AtomicU8>,
     outbox: Mutex<Outbox>,
     pub sender: Sender,
+    pub(super) helper: Helper,
+    /// What ends the session, if a waiting thread read it. The session's own acts on it.
+    pub(super) helper_error: OnceLock<DriverError>,
     pub recorder: Option<Arc<Recorder>>,
     pub window_ops: u64,
     /// Stands in for the round trip until a ping is answered.
     upgrade_time: Duration,
 }
-
-/// Every launch reads the flags, so they keep clear of what the session's thread writes.
-#[repr(align(128))]
-struct Padded<T>(T);
 
 struct Outbox {
     window: Window,
@@ -56,6 +56,7 @@ struct Outbox {
 impl Shared {
     pub fn new(
         sender: Sender,
+        helper: Helper,
         greeting: &Greeting,
         upgrade_time: Duration,
         recorder: Option<Arc<Recorder>>,
@@ -71,6 +72,8 @@ impl Shared {
                 backlog: VecDeque::new(),
             }),
             sender,
+            helper,
+            helper_error: OnceLock::new(),
             recorder,
             window_ops: greeting.window_ops,
             upgrade_time,
@@ -79,16 +82,16 @@ impl Shared {
 
     #[inline]
     pub fn has_flag(&self, flags: u8) -> bool {
-        self.flags.0.load(Acquire) & flags != 0
+        self.flags.load(Acquire) & flags != 0
     }
 
     pub fn raise(&self, flag: u8) {
-        self.flags.0.fetch_or(flag, Release);
+        self.flags.fetch_or(flag, Release);
     }
 
     /// Returns whether it was raised.
     pub fn lower(&self, flag: u8) -> bool {
-        self.has_flag(flag) && self.flags.0.fetch_and(!flag, Acquire) & flag != 0
+        self.has_flag(flag) && self.flags.fetch_and(!flag, Acquire) & flag != 0
     }
 
     pub fn round_trip(&self) -> Duration {
@@ -173,7 +176,7 @@ impl Shared {
         deadline: Option<Instant>,
         mut ready: impl FnMut(&mut Inbox) -> Option<R>,
     ) -> Option<R> {
-        let mut spin = (self.round_trip() < Spin::WORTHWHILE_ROUND_TRIP).then(Spin::start);
+        let mut spin = self.sender.spin_for_peer();
         let is_late = || deadline.is_some_and(|deadline| Instant::now() >= deadline);
         let mut inbox = self.inbox.lock();
         loop {
@@ -186,7 +189,11 @@ impl Shared {
             if let Some(spinning) = spin {
                 let seen = self.generation.load(Relaxed);
                 MutexGuard::unlocked(&mut inbox, || {
-                    while spin.is_some() && self.generation.load(Acquire) == seen {
+                    while spin.is_some() {
+                        self.help();
+                        if self.generation.load(Acquire) != seen {
+                            break;
+                        }
                         spin = spin.filter(|_| spinning.again() && !is_late());
                     }
                 });

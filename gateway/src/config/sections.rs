@@ -166,6 +166,7 @@ impl Default for AutoGraphs {
 #[serde(default, deny_unknown_fields)]
 pub struct Workers {
     pub warm: u8,
+    pub spin: Option<bool>,
     pub confine: bool,
     pub read_paths: Vec<PathBuf>,
     pub write_paths: Vec<PathBuf>,
@@ -176,6 +177,7 @@ impl Default for Workers {
     fn default() -> Self {
         Self {
             warm: 1,
+            spin: None,
             confine: true,
             read_paths: Vec::new(),
             write_paths: Vec::new(),

@@ -70,6 +70,8 @@ pub struct Settings {
     pub auto_graphs: bool,
     /// The most nodes that all automatic graphs hold together.
     pub auto_graph_nodes: usize,
+    /// Whether threads poll briefly before they sleep. With `None`, the number of cores decides.
+    pub spin: Option<bool>,
     pub grace: Duration,
     pub heartbeat: Duration,
     /// Ends a session that has no work in flight and has sent no command for this long.
@@ -97,6 +99,7 @@ impl Default for Settings {
             window_bytes: 64 << 20,
             auto_graphs: true,
             auto_graph_nodes: 16 * 1024,
+            spin: None,
             grace: Duration::from_secs(30),
             heartbeat: Duration::from_secs(5),
             idle_timeout: None,

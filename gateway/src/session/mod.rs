@@ -2,7 +2,7 @@
 //!
 //! Two threads do the work. The socket's thread moves messages and keeps the connection alive. The
 //! executor's thread validates commands and drives the device, so a driver call that blocks never
-//! stalls the socket.
+//! stalls the socket. While the executor spins, it works the socket itself.
 
 #[cfg(any(test, feature = "fuzzing"))]
 mod audit;
@@ -25,7 +25,7 @@ use std::thread;
 
 use farwarp_protocol::Code;
 use farwarp_protocol::reply::DeviceFacts;
-use farwarp_transport::{Channel, Incoming, Role};
+use farwarp_transport::{Channel, Role};
 use serde::{Deserialize, Serialize};
 
 use crate::device::cpu::{CpuDevice, CpuOptions};
@@ -83,8 +83,8 @@ impl Warm {
         };
         let (channel, sender) =
             farwarp_transport::channel(Role::Gateway).map_err(|error| unavailable(&error))?;
-        let shared = Arc::new(Shared::new(sender));
         let (inbox, messages) = mpsc::channel();
+        let shared = Arc::new(Shared::new(sender, channel.helper(), inbox));
         let (opened, facts) = mpsc::channel();
         let (executor, start) = mpsc::channel();
 
@@ -109,8 +109,8 @@ impl Warm {
         let facts = facts
             .recv()
             .map_err(|_| unavailable(&"opening the device panicked"))??;
-        let socket = spawn_socket(channel, shared.clone(), inbox, thread)
-            .map_err(|error| unavailable(&error))?;
+        let socket =
+            spawn_socket(channel, shared.clone(), thread).map_err(|error| unavailable(&error))?;
         Ok(Self {
             facts,
             shared,
@@ -136,7 +136,6 @@ impl Warm {
 fn spawn_socket(
     channel: Channel,
     shared: Arc<Shared>,
-    inbox: mpsc::Sender<Incoming>,
     executor: thread::Thread,
 ) -> std::io::Result<mpsc::Sender<Settings>> {
     let (socket, start) = mpsc::channel();
@@ -144,7 +143,7 @@ fn spawn_socket(
         .name("socket".into())
         .spawn(move || {
             if let Ok(settings) = start.recv() {
-                socket::run(channel, &shared, &settings, &inbox, &executor);
+                socket::run(channel, &shared, &settings, &executor);
             }
         })?;
     Ok(socket)

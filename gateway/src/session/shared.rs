@@ -1,13 +1,14 @@
 //! What a session's threads share.
 
 use std::os::fd::OwnedFd;
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{OnceLock, mpsc};
 use std::time::Instant;
 
 use farwarp_protocol::Code;
-use farwarp_transport::Sender;
+use farwarp_protocol::credit::message_cost;
+use farwarp_transport::{Helper, Incoming, Sender};
 use parking_lot::Mutex;
 
 use super::{Ending, Status};
@@ -23,6 +24,8 @@ pub(super) enum Doing {
 
 pub(super) struct Shared {
     pub sender: Sender,
+    pub helper: Helper,
+    inbox: mpsc::Sender<Incoming>,
     pub new_socket: Mutex<Option<OwnedFd>>,
     pub connected: AtomicBool,
     /// The cost of the messages that wait for the executor.
@@ -38,9 +41,11 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub fn new(sender: Sender) -> Self {
+    pub fn new(sender: Sender, helper: Helper, inbox: mpsc::Sender<Incoming>) -> Self {
         Self {
             sender,
+            helper,
+            inbox,
             new_socket: Mutex::default(),
             connected: AtomicBool::default(),
             queued_bytes: AtomicU64::default(),
@@ -48,6 +53,18 @@ impl Shared {
             reason: OnceLock::new(),
             ending: OnceLock::new(),
             over: OnceLock::new(),
+        }
+    }
+
+    /// Queues a message for the executor, if the client had credit for it.
+    pub fn admit(&self, message: Incoming, window: u64) {
+        let cost = message_cost(message.len());
+        if self.queued_bytes.fetch_add(cost, Relaxed) + cost > window {
+            let message = format!("the client sent more than its credit of {window} bytes");
+            self.finish(Ending::new(Code::PROTOCOL_VIOLATION, message));
+        } else if self.ending.get().is_none() {
+            // The executor is gone only once the session is ending.
+            let _ = self.inbox.send(message);
         }
     }
 

@@ -2,13 +2,11 @@
 
 use std::net::TcpStream;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc;
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 use farwarp_protocol::Code;
-use farwarp_protocol::credit::message_cost;
-use farwarp_transport::{Channel, Event, Incoming};
+use farwarp_transport::{Channel, Event};
 
 use super::shared::{Doing, Shared};
 use super::{Ending, Settings};
@@ -18,35 +16,27 @@ const GOODBYE_PATIENCE: Duration = Duration::from_secs(1);
 /// How long a faulted worker holds on to the card so that the client can fetch the details.
 const FAULT_PATIENCE: Duration = Duration::from_secs(5);
 
-pub(super) fn run(
-    channel: Channel,
-    shared: &Shared,
-    settings: &Settings,
-    inbox: &mpsc::Sender<Incoming>,
-    executor: &Thread,
-) {
+pub(super) fn run(channel: Channel, shared: &Shared, settings: &Settings, executor: &Thread) {
     let _report_panic = shared.finish_on_panic();
     let now = Instant::now();
     let mut socket = Socket {
         channel,
         shared,
         settings,
+        executor,
         lost_at: now,
         last_used: now,
         client_is_done: false,
     };
     socket.channel.set_heartbeat(settings.heartbeat);
+    socket.channel.set_spin(settings.spin);
     shared.sender.unpark_on_acknowledgement(executor.clone());
 
     let ending = loop {
         if let Some(ending) = shared.ending.get() {
             break ending;
         }
-        if let Some(message) = socket.next(None) {
-            // The executor is gone only once the session is ending.
-            let _ = inbox.send(message);
-            executor.unpark();
-        }
+        socket.next(None);
     };
     executor.unpark();
 
@@ -66,6 +56,7 @@ struct Socket<'a> {
     channel: Channel,
     shared: &'a Shared,
     settings: &'a Settings,
+    executor: &'a Thread,
     lost_at: Instant,
     last_used: Instant,
     /// It said goodbye or broke the protocol, so no acknowledgement can be expected.
@@ -73,11 +64,15 @@ struct Socket<'a> {
 }
 
 impl Socket<'_> {
-    /// Waits for one event, and returns it if it is a message for the executor.
-    fn next(&mut self, deadline: Option<Instant>) -> Option<Incoming> {
+    /// Waits for one event, and acts on it.
+    fn next(&mut self, deadline: Option<Instant>) {
         let deadlines = [deadline, self.abandoned_at(), self.idle_at()];
         match self.channel.next(deadlines.into_iter().flatten().min()) {
-            Event::Message(message) => return self.admit(message),
+            Event::Message(message) => {
+                self.last_used = message.arrived();
+                self.shared.admit(message, self.settings.window_bytes);
+                self.executor.unpark();
+            }
             Event::Woken => self.adopt_new_socket(),
             Event::TimedOut => self.check_deadlines(),
             Event::Lost(_) => self.note_loss(),
@@ -95,20 +90,6 @@ impl Socket<'_> {
                 self.client_is_done = true;
             }
         }
-        None
-    }
-
-    fn admit(&mut self, message: Incoming) -> Option<Incoming> {
-        self.last_used = message.arrived();
-        let cost = message_cost(message.len());
-        let window = self.settings.window_bytes;
-        if self.shared.queued_bytes.fetch_add(cost, Relaxed) + cost > window {
-            let message = format!("the client sent more than its credit of {window} bytes");
-            self.shared
-                .finish(Ending::new(Code::PROTOCOL_VIOLATION, message));
-            return None;
-        }
-        Some(message)
     }
 
     fn adopt_new_socket(&mut self) {

@@ -129,6 +129,7 @@ impl Policy {
             window_bytes: config.limits.window,
             auto_graphs: config.auto_graphs.enabled,
             auto_graph_nodes: config.auto_graphs.nodes,
+            spin: config.workers.spin,
             grace: config.timeouts.grace,
             heartbeat: config.timeouts.heartbeat,
             idle_timeout: config.timeouts.idle,

@@ -63,7 +63,8 @@ impl Host for SmallShare {
 
 /// A session with mapped memory, streams 0 and 1, module 0, and functions 0 and 1.
 pub(super) fn session(settings: Settings, log: Rc<RefCell<Log>>) -> Executor<AuditDevice> {
-    let (_, sender) = farwarp_transport::channel(Role::Gateway).expect("a poller can be made");
+    let (channel, sender) =
+        farwarp_transport::channel(Role::Gateway).expect("a poller can be made");
     // Nobody acknowledges the replies.
     let settings = Settings {
         window_bytes: 1 << 40,
@@ -74,7 +75,11 @@ pub(super) fn session(settings: Settings, log: Rc<RefCell<Log>>) -> Executor<Aud
         AuditDevice::new(log),
         settings,
         host,
-        Arc::new(Shared::new(sender)),
+        Arc::new(Shared::new(
+            sender,
+            channel.helper(),
+            std::sync::mpsc::channel().0,
+        )),
     );
     let (site, module) = (Site(0), ModuleId(0));
     let function = |id, name: &str| LoadFunction {

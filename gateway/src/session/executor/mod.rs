@@ -22,7 +22,7 @@ use farwarp_protocol::command::Configure;
 use farwarp_protocol::credit::message_cost;
 use farwarp_protocol::reply::Greeting;
 use farwarp_protocol::{Code, Decoder, EventId, FunctionId, GraphId, ModuleId, Op, Site, StreamId};
-use farwarp_transport::{Incoming, Spin};
+use farwarp_transport::Incoming;
 
 use super::auto_graph::{Ahead, Cache};
 use super::ledger::Ledger;
@@ -221,8 +221,9 @@ impl<D: Device> Executor<D> {
             let now = Instant::now();
             if self.poll(now)? {
                 since = now;
-            } else if Spin::since(since).again() {
-                continue;
+                self.work_the_socket();
+            } else if self.shared.sender.spin_since(since).again() {
+                self.work_the_socket();
             } else if self.flight.is_empty() {
                 self.replies.flush_all();
                 self.publish(Doing::Nothing(now));
@@ -242,6 +243,14 @@ impl<D: Device> Executor<D> {
             self.publish(Doing::Working(Instant::now()));
         }
         Ok(())
+    }
+
+    /// Sends and receives in place of the socket's thread, if that allows it.
+    fn work_the_socket(&self) {
+        self.shared.helper.turn(|message| {
+            self.shared.admit(message, self.settings.window_bytes);
+            None
+        });
     }
 
     fn publish(&mut self, doing: Doing) {
