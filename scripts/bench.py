@@ -144,7 +144,12 @@ def narrow(bench: Bench) -> Iterator[Figure]:
 
 def near_naive(bench: Bench) -> Iterator[Figure]:
     """0 ms, strict: naive (the slowest case)"""
-    yield ratio(bench.netsim("--rtt 0 --sync strict --pattern naive")[0], 3.0)
+    row = bench.netsim("--rtt 0 --sync strict --pattern naive")[0]
+    yield ratio(row, 3.0)
+    trip = bench.micro("loopback")["seconds"]
+    floor = 1 + trip * row["round_trips"] / row["native_seconds"]
+    name = "The same: its floor, native plus a bare TCP round trip a sync"
+    yield Figure(name, floor, "×", None, f"{trip * 1e6:.2f} µs a round trip")
 
 
 def near(bench: Bench) -> Iterator[Figure]:

@@ -24,6 +24,11 @@ const EDIT_SLACK: usize = 2;
 /// break. A prime, so that few periods keep missing the same commands.
 const INDEX_RUNS_EVERY: u64 = 13;
 
+/// After this many commands without an exact twin, they are indexed as sparsely as a run, and
+/// looked up in only one stretch of `SEARCH_ONE_IN`. In a loop, each stretch meets an indexed one.
+const MISSES_BEFORE_SAMPLING: u32 = 256;
+const SEARCH_ONE_IN: u64 = 16;
+
 /// The client's half of the command stream. It allocates nothing once its buffers are warm.
 pub struct Encoder {
     scratch: Scratch,
@@ -35,6 +40,8 @@ pub struct Encoder {
     distance: usize,
     /// Commands that repeat at `distance` and are not written yet.
     run: u32,
+    /// Commands since the last one that had a twin.
+    without_twin: u32,
 }
 
 impl Default for Encoder {
@@ -47,6 +54,7 @@ impl Default for Encoder {
             by_likeness: Index::default(),
             distance: 1,
             run: 0,
+            without_twin: 0,
         }
     }
 }
@@ -89,16 +97,30 @@ impl Encoder {
             }
         } else {
             self.finish(out);
-            let twin = self.by_content.replace(&self.record, position);
+            let twin = self.find_twin(position);
             if !self.repeats(twin) {
+                self.without_twin = self.without_twin.saturating_add(1);
                 return self.push_new(out);
             }
             self.distance = twin;
         }
+        self.without_twin = 0;
         self.history.repeat(self.distance);
         self.run += 1;
         if self.run == REPEAT_COMMANDS {
             self.finish(out);
+        }
+    }
+
+    /// How far back the record may have been seen, or 0.
+    #[inline]
+    fn find_twin(&mut self, position: u64) -> usize {
+        let is_searched = self.without_twin < MISSES_BEFORE_SAMPLING
+            || position.is_multiple_of(INDEX_RUNS_EVERY)
+            || (position / INDEX_RUNS_EVERY).is_multiple_of(SEARCH_ONE_IN);
+        match is_searched {
+            true => self.by_content.replace(&self.record, position),
+            false => 0,
         }
     }
 

@@ -1,6 +1,7 @@
 //! Measurements that are no netsim rows. `scripts/bench.py` runs them; each prints one JSON object.
 
 mod allocations;
+mod loopback;
 mod memory;
 
 use std::time::{Duration, Instant};
@@ -40,6 +41,8 @@ enum Case {
     Queue,
     /// Time for one steering call, whether or not it merges
     Detection,
+    /// A bare TCP round trip on loopback, with both ends spinning
+    Loopback,
     /// Launches of random kernels and sizes, with automatic graphs on and off
     NeverRepeat {
         #[arg(long, default_value_t = 250_000)]
@@ -67,6 +70,7 @@ fn main() -> Result<()> {
     let mut report = match (cli.case, cli.gateway_pid) {
         (Case::Queue, _) => queue(&gpu)?,
         (Case::Detection, _) => detection(&gpu, builder)?,
+        (Case::Loopback, _) => json!({"seconds": loopback::round_trip()?.as_secs_f64()}),
         (Case::NeverRepeat { launches }, _) => never_repeat(&gpu, builder, launches)?,
         (Case::Memory { launches }, Some(supervisor)) => growth(&gpu, supervisor, launches)?,
         (Case::Memory { .. }, None) => bail!("`memory` needs --gateway-pid"),

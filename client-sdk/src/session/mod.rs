@@ -33,6 +33,9 @@ use crate::{ContextBuilder, Counters, SessionInfo};
 
 pub(crate) type OutputHandler = Arc<dyn Fn(&[u8]) + Send + Sync>;
 
+/// Time for a few launches.
+const FLUSH_OFFER: Duration = Duration::from_micros(2);
+
 static SESSIONS_OPENED: AtomicU64 = AtomicU64::new(0);
 
 pub(crate) struct Session {
@@ -203,8 +206,17 @@ impl Session {
 
     /// Flushes what has waited long enough, and says when to do so again.
     fn tick(&self) -> Option<Pace> {
+        // A thread that is queueing gets the first chance. If it found the queue locked instead, it
+        // might go to sleep for far longer than a flush takes.
+        self.shared.raise(flag::OVERDUE);
+        let offered = Instant::now();
+        while offered.elapsed() < FLUSH_OFFER {
+            if !self.shared.has_flag(flag::OVERDUE) {
+                return Some(Pace::Busy);
+            }
+            std::hint::spin_loop();
+        }
         let Some(mut queue) = self.queue.try_lock() else {
-            self.shared.raise(flag::OVERDUE);
             return Some(Pace::Busy);
         };
         self.shared.lower(flag::OVERDUE);

@@ -23,7 +23,7 @@ pub(crate) mod flag {
     pub const OVER: u8 = 1;
     /// The inbox holds refused mappings.
     pub const REFUSALS: u8 = 2;
-    /// The flush timer found the queue locked.
+    /// The flush timer has run out.
     pub const OVERDUE: u8 = 4;
     /// Messages are waiting for credit.
     pub const BACKLOG: u8 = 8;

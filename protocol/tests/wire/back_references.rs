@@ -71,6 +71,18 @@ fn a_loop_is_found_again_after_a_break() {
 }
 
 #[test]
+fn a_long_loop_is_found_after_many_commands_that_never_repeat() {
+    let with_scalar = |scalar: u32| (0, [&[1; 22][..], &scalar.to_le_bytes()].concat());
+    for period in [1, 13, 208, 1000, 4001] {
+        let opening = (0..5000).map(|index| with_scalar(u32::MAX - index));
+        let passes = (0..100_000).map(|index| with_scalar(index % period));
+        let launches: Vec<_> = opening.chain(passes).collect();
+        let patches = 5000 + period as usize + 500;
+        assert!(bytes_for(&launches, 2500) < 8 * patches, "period {period}");
+    }
+}
+
+#[test]
 fn a_changing_scalar_costs_a_patch() {
     let tail = |index: u32| [&[1; 22][..], &index.to_le_bytes()].concat();
     let launches: Vec<_> = (0..10_000).map(|index| (index % 4, tail(index))).collect();
