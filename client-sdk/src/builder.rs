@@ -172,13 +172,13 @@ impl ContextBuilder {
     /// Opens a session. **Waits** two round trips, or three with TLS.
     #[track_caller]
     pub fn connect(&self) -> Result<Arc<CudaContext>> {
-        CudaContext::open(self, Call::here("connect"))
+        CudaContext::open(self, Call::here(&"connect"))
     }
 
     /// Opens a session in the background. Does not wait.
     #[track_caller]
     pub fn connect_async(&self) -> Result<Pending<Arc<CudaContext>>> {
-        let (builder, call) = (self.clone(), Call::here("connect"));
+        let (builder, call) = (self.clone(), Call::here(&"connect"));
         Pending::spawn(call, move || CudaContext::open(&builder, call))
     }
 }

@@ -46,6 +46,43 @@ pub(crate) fn append(out: &mut Vec<u8>, bytes: HostBytes<'_>) {
     }
 }
 
+/// Up to `N` bytes without the heap. Making one costs nothing, since its room is not cleared.
+pub(crate) struct Inline<const N: usize> {
+    room: [MaybeUninit<u8>; N],
+    len: usize,
+}
+
+impl<const N: usize> Inline<N> {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self {
+            room: [const { MaybeUninit::uninit() }; N],
+            len: 0,
+        }
+    }
+
+    /// Appends `prefix` and then `bytes`, or else returns false.
+    #[inline(always)]
+    pub fn push(&mut self, prefix: [u8; 2], bytes: HostBytes<'_>) -> bool {
+        let end = self.len + prefix.len() + bytes.len();
+        let Some(place) = self.room.get_mut(self.len..end) else {
+            return false;
+        };
+        let (front, rest) = place.split_at_mut(prefix.len());
+        front.write_copy_of_slice(&prefix);
+        // SAFETY: `rest` is as long as `bytes`, and a `&mut` overlaps nothing.
+        unsafe { copy_frozen(bytes, rest.as_mut_ptr().cast()) };
+        self.len = end;
+        true
+    }
+
+    #[inline(always)]
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: `push` has given each of these a value.
+        unsafe { self.room[..self.len].assume_init_ref() }
+    }
+}
+
 /// Overwrites `out` with as many bytes as both have.
 #[inline]
 pub(crate) fn write(out: &mut [u8], bytes: HostBytes<'_>) {

@@ -143,7 +143,7 @@ impl<T: Float> Gemm<T> for CudaBlas {
             stride_b: 0,
             stride_c: 0,
         };
-        (self.multiply(Call::here("gemm"), one, a, b, c)).map_err(CublasError)
+        (self.multiply(Call::here(&"gemm"), one, a, b, c)).map_err(CublasError)
     }
 
     #[track_caller]
@@ -154,7 +154,7 @@ impl<T: Float> Gemm<T> for CudaBlas {
         b: &B,
         c: &mut C,
     ) -> Result<(), CublasError> {
-        (self.multiply(Call::here("gemm_strided_batched"), cfg, a, b, c)).map_err(CublasError)
+        (self.multiply(Call::here(&"gemm_strided_batched"), cfg, a, b, c)).map_err(CublasError)
     }
 }
 

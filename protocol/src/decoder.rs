@@ -4,7 +4,8 @@ use crate::WireError;
 use crate::command::{Command, PATCH, REPEAT};
 use crate::history::History;
 use crate::limits::REPEAT_COMMANDS;
-use crate::record::{Record, Scratch, take_bytes, take_varint};
+use crate::patch;
+use crate::record::{Record, Scratch, take_varint};
 
 /// The gateway's half of the command stream.
 #[derive(Default)]
@@ -41,7 +42,7 @@ impl Decoder {
                     let earlier = self.history.get(self.take_distance(body)?);
                     self.patched.clear();
                     self.patched.extend_from_slice(earlier.unwrap_or_default());
-                    apply_edits(&mut self.patched, body)?;
+                    patch::apply_edits(&mut self.patched, body)?;
                     self.history.push(&self.patched);
                     &self.patched
                 }
@@ -83,21 +84,5 @@ fn repeat_count(body: &mut &[u8]) -> Result<u32, WireError> {
     match take_varint(body)? {
         count @ 1..=REPEAT_COMMANDS => Ok(count),
         count => Err(WireError::RepeatCount(count)),
-    }
-}
-
-fn apply_edits(mut record: &mut [u8], body: &mut &[u8]) -> Result<(), WireError> {
-    loop {
-        let len = take_varint(body)?;
-        if len == 0 {
-            return Ok(());
-        }
-        record
-            .split_off_mut(..take_varint(body)? as usize)
-            .ok_or(WireError::BadPatch)?;
-        let edited = record
-            .split_off_mut(..len as usize)
-            .ok_or(WireError::BadPatch)?;
-        edited.copy_from_slice(take_bytes(body, len)?);
     }
 }

@@ -1,31 +1,30 @@
 //! Writes commands, as references to earlier ones wherever that is shorter.
 //!
 //! A *repeat* is `0, distance, count`: the next `count` commands each equal the one `distance`
-//! before it. A loop of any shape thus costs a few bytes a message. A *patch* is `1, distance`,
-//! then edits `length, gap, bytes`, then `0`: one command that differs a little from an earlier one.
+//! before it. A loop of any shape thus costs a few bytes a message. A command that differs a little
+//! from an earlier one is a [`patch`].
 
 use std::hash::Hasher;
 
 use rustc_hash::FxHasher;
 
-use crate::command::{PATCH, REPEAT};
+use crate::command::{Launch, REPEAT};
 use crate::history::History;
 use crate::limits::{HISTORY_COMMANDS, HISTORY_RECORD_BYTES, REPEAT_COMMANDS};
-use crate::record::{Kind, Scratch, put_varint};
+use crate::patch;
+use crate::record::{Kind, Record, Scratch, put_varint};
 
 /// A record's three lengths and its first three fields: for a launch its site, queue and function.
 /// Commands that agree this far are likely to differ only in a few arguments.
 const LIKENESS_BYTES: usize = 15;
 
-/// An edit runs on over this many equal bytes, which is cheaper than starting another.
-const EDIT_SLACK: usize = 2;
-
 /// Inside a run only some commands are indexed, which is enough to find the loop again after a
 /// break. A prime, so that few periods keep missing the same commands.
 const INDEX_RUNS_EVERY: u64 = 13;
 
-/// After this many commands without an exact twin, they are indexed as sparsely as a run, and
-/// looked up in only one stretch of `SEARCH_ONE_IN`. In a loop, each stretch meets an indexed one.
+/// After this many searches for an exact twin have failed, launches that a patch describes are
+/// indexed as sparsely as a run, and looked up in only one stretch of `SEARCH_ONE_IN`. In a loop,
+/// each stretch meets an indexed one.
 const MISSES_BEFORE_SAMPLING: u32 = 256;
 const SEARCH_ONE_IN: u64 = 16;
 
@@ -40,8 +39,8 @@ pub struct Encoder {
     distance: usize,
     /// Commands that repeat at `distance` and are not written yet.
     run: u32,
-    /// Commands since the last one that had a twin.
-    without_twin: u32,
+    /// Searches for a twin since the last that found one.
+    misses: u32,
 }
 
 impl Default for Encoder {
@@ -54,7 +53,7 @@ impl Default for Encoder {
             by_likeness: Index::default(),
             distance: 1,
             run: 0,
-            without_twin: 0,
+            misses: 0,
         }
     }
 }
@@ -79,7 +78,29 @@ impl Encoder {
         }
     }
 
+    /// As [`push`](Self::push). A launch that differs from the expected one in its arguments at
+    /// most, as in any loop, is never serialized.
+    #[inline]
+    pub fn push_launch(&mut self, out: &mut Vec<u8>, launch: &Launch, args: &[u8]) {
+        let expected = self.history.get(self.distance);
+        let expected_args = expected.and_then(|record| args_if_alike(record, launch));
+        match expected_args
+            .filter(|old| old.len() == args.len())
+            .map(|old| old == args)
+        {
+            Some(true) => self.extend_run(out),
+            Some(false) if self.patch_args(out, args) => {}
+            _ => self.push_unexpected(out, launch, args),
+        }
+    }
+
+    #[inline(never)]
+    fn push_unexpected(&mut self, out: &mut Vec<u8>, launch: &Launch, args: &[u8]) {
+        self.push(out, launch, args);
+    }
+
     /// Completes `out`. Call it before sending each message.
+    #[inline(always)]
     pub fn finish(&mut self, out: &mut Vec<u8>) {
         if self.run > 0 {
             for number in [REPEAT as usize, self.distance, self.run as usize] {
@@ -90,46 +111,57 @@ impl Encoder {
     }
 
     fn push_record(&mut self, out: &mut Vec<u8>) {
-        let position = self.history.pushed();
-        if self.repeats(self.distance) {
-            if position.is_multiple_of(INDEX_RUNS_EVERY) {
-                self.by_content.replace(&self.record, position);
-            }
-        } else {
+        if !self.repeats(self.distance) {
             self.finish(out);
-            let twin = self.find_twin(position);
+            let twin = self.by_content.replace(&self.record, self.history.pushed());
             if !self.repeats(twin) {
-                self.without_twin = self.without_twin.saturating_add(1);
+                self.misses = self.misses.saturating_add(1);
                 return self.push_new(out);
             }
-            self.distance = twin;
+            (self.distance, self.misses) = (twin, 0);
         }
-        self.without_twin = 0;
-        self.history.repeat(self.distance);
+        self.extend_run(out);
+    }
+
+    #[inline]
+    fn extend_run(&mut self, out: &mut Vec<u8>) {
+        let position = self.history.pushed();
+        let record = self.history.repeat(self.distance);
+        if position.is_multiple_of(INDEX_RUNS_EVERY) {
+            self.by_content.replace(record, position);
+        }
         self.run += 1;
         if self.run == REPEAT_COMMANDS {
             self.finish(out);
         }
     }
 
-    /// How far back the record may have been seen, or 0.
-    #[inline]
-    fn find_twin(&mut self, position: u64) -> usize {
-        let is_searched = self.without_twin < MISSES_BEFORE_SAMPLING
-            || position.is_multiple_of(INDEX_RUNS_EVERY)
-            || (position / INDEX_RUNS_EVERY).is_multiple_of(SEARCH_ONE_IN);
-        match is_searched {
-            true => self.by_content.replace(&self.record, position),
-            false => 0,
+    /// Writes the expected launch with other arguments, unless it is time to search for a twin.
+    fn patch_args(&mut self, out: &mut Vec<u8>, args: &[u8]) -> bool {
+        let position = self.history.pushed();
+        if self.misses < MISSES_BEFORE_SAMPLING
+            || (position / INDEX_RUNS_EVERY).is_multiple_of(SEARCH_ONE_IN)
+        {
+            return false;
         }
+        self.finish(out);
+        let expected = self.history.get(self.distance).unwrap_or_default();
+        if !patch::write(out, self.distance, expected, args) {
+            return false;
+        }
+        let record = self.history.push_with_end(self.distance, args);
+        if position.is_multiple_of(INDEX_RUNS_EVERY) {
+            self.by_content.replace(record, position);
+        }
+        true
     }
 
     fn push_new(&mut self, out: &mut Vec<u8>) {
-        if !self.write_patch(out, self.distance) {
+        if !self.patch_record(out, self.distance) {
             let alike = self
                 .by_likeness
                 .replace(likeness(&self.record), self.history.pushed());
-            if !self.write_patch(out, alike) {
+            if !self.patch_record(out, alike) {
                 out.extend_from_slice(&self.record);
             }
         }
@@ -142,7 +174,7 @@ impl Encoder {
     }
 
     /// Writes the record as a patch, if the one `distance` back is like it and that saves bytes.
-    fn write_patch(&mut self, out: &mut Vec<u8>, distance: usize) -> bool {
+    fn patch_record(&mut self, out: &mut Vec<u8>, distance: usize) -> bool {
         let new = self.record.as_slice();
         let Some(old) = self.history.get(distance) else {
             return false;
@@ -150,50 +182,49 @@ impl Encoder {
         if old.len() != new.len() || likeness(old) != likeness(new) {
             return false;
         }
-        let before = out.len();
-        put_varint(out, PATCH as usize);
-        put_varint(out, distance);
-        let mut done = 0;
-        while let Some(start) = first_difference(old, new, done) {
-            let mut end = start + 1;
-            let mut next = end;
-            while next < new.len() && next <= end + EDIT_SLACK {
-                if old[next] != new[next] {
-                    end = next + 1;
-                }
-                next += 1;
-            }
-            put_varint(out, end - start);
-            put_varint(out, start - done);
-            out.extend_from_slice(&new[start..end]);
-            done = end;
-        }
-        out.push(0);
-
-        let shorter = out.len() - before < new.len();
-        if shorter {
+        let is_written = patch::write(out, distance, old, new);
+        if is_written {
             self.distance = distance;
-        } else {
-            out.truncate(before);
         }
-        shorter
+        is_written
     }
+}
+
+/// The arguments in `record`, if it is this launch but for them.
+#[inline]
+fn args_if_alike<'a>(mut record: &'a [u8], launch: &Launch) -> Option<&'a [u8]> {
+    let &Launch {
+        site,
+        queue,
+        function,
+        grid: [grid_x, grid_y, grid_z],
+        block: [block_x, block_y, block_z],
+        shared_bytes,
+        cooperative,
+    } = launch;
+    // The archive, whose layout the golden bytes pin.
+    let words = [
+        site.0,
+        queue.0,
+        function.0,
+        grid_x,
+        grid_y,
+        grid_z,
+        block_x,
+        block_y,
+        block_z,
+        shared_bytes,
+        cooperative.into(),
+    ];
+    let record = Record::take(&mut record).ok()?;
+    let stored: &[[u8; 4]; 11] = record.archive.as_chunks().0.try_into().ok()?;
+    let is_same = |(stored, word): (&[u8; 4], u32)| u32::from_le_bytes(*stored) == word;
+    (record.kind == Launch::KIND && stored.iter().zip(words).all(is_same)).then_some(record.tail)
 }
 
 #[inline]
 fn likeness(record: &[u8]) -> &[u8] {
     &record[..record.len().min(LIKENESS_BYTES)]
-}
-
-#[inline]
-fn first_difference(old: &[u8], new: &[u8], mut at: usize) -> Option<usize> {
-    while let (Some(old), Some(new)) = (old[at..].first_chunk(), new[at..].first_chunk()) {
-        match u64::from_le_bytes(*old) ^ u64::from_le_bytes(*new) {
-            0 => at += 8,
-            difference => return Some(at + difference.trailing_zeros() as usize / 8),
-        }
-    }
-    (at..new.len()).find(|&at| old[at] != new[at])
 }
 
 /// Where in the history each key was last seen, beside more of its hash. A collision only costs a

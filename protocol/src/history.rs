@@ -87,6 +87,21 @@ impl History {
         &self.ring[entry.offset as usize..][..len]
     }
 
+    /// Adds the record `distance` back with `end` for its last bytes, and returns it. It must be
+    /// there, and be that long.
+    #[inline(always)]
+    pub fn push_with_end(&mut self, distance: usize, end: &[u8]) -> &[u8] {
+        let old = self.entry(distance);
+        let (start, len) = (old.offset as usize, old.len as usize);
+        let entry = self.claim(len);
+        self.add(entry);
+        let (offset, kept) = (entry.offset as usize, len - end.len());
+        self.ring.copy_within(start..start + kept, offset);
+        let record = &mut self.ring[offset..][..len];
+        record[kept..].copy_from_slice(end);
+        record
+    }
+
     #[inline]
     fn entry(&self, distance: usize) -> Entry {
         self.entries[(self.pushed as usize).wrapping_sub(distance) % HISTORY_COMMANDS]

@@ -21,6 +21,7 @@ pub mod handshake;
 mod history;
 mod ids;
 pub mod limits;
+mod patch;
 pub mod record;
 pub mod reply;
 pub mod sequence;

@@ -43,7 +43,7 @@ impl CudaContext {
             .filter(|context| context.session.is_open());
         let context = match context {
             Some(context) => context,
-            None => Self::open(&Self::builder().device(ordinal), Call::here("new"))?,
+            None => Self::open(&Self::builder().device(ordinal), Call::here(&"new"))?,
         };
         primary.push((ordinal, Arc::downgrade(&context)));
         Ok(context)
@@ -125,7 +125,7 @@ impl CudaContext {
     /// A fact about the device. Local.
     #[track_caller]
     pub fn attribute(&self, attrib: CUdevice_attribute) -> Result<i32> {
-        let call = Call::here("attribute");
+        let call = Call::here(&"attribute");
         (self.session.info.greeting.device.attribute(attrib as u32)).ok_or_else(|| {
             call.error(
                 ErrorKind::Unsupported,
@@ -143,7 +143,7 @@ impl CudaContext {
     /// Asks for the free and total bytes. Queues.
     #[track_caller]
     pub fn mem_get_info_async(&self) -> Result<Pending<(usize, usize)>> {
-        let call = Call::here("mem_get_info");
+        let call = Call::here(&"mem_get_info");
         let ticket = self.query(call, |site| QueryMemory { site })?;
         Ok(Pending::new(ticket, 0, |ticket, _| {
             Ok(ticket.value()?.map(saturate).into())
@@ -155,7 +155,9 @@ impl CudaContext {
     /// That is at most 1 GiB, and a session that is idle for a few seconds gives it back by itself.
     #[track_caller]
     pub fn trim_memory(&self) -> Result<()> {
-        self.session.begin(Call::here("trim_memory"))?.trim_memory();
+        self.session
+            .begin(Call::here(&"trim_memory"))?
+            .trim_memory();
         Ok(())
     }
 
@@ -169,7 +171,7 @@ impl CudaContext {
     #[track_caller]
     pub fn get_limit_async(&self, limit: CUlimit) -> Result<Pending<usize>> {
         let limit = limit as u32;
-        let ticket = self.query(Call::here("get_limit"), |site| QueryLimit { site, limit })?;
+        let ticket = self.query(Call::here(&"get_limit"), |site| QueryLimit { site, limit })?;
         Ok(Pending::new(ticket, 0, |ticket, _| {
             Ok(saturate(ticket.value()?[0]))
         }))
@@ -178,7 +180,7 @@ impl CudaContext {
     /// Sets a limit of the context. Queues.
     #[track_caller]
     pub fn set_limit(&self, limit: CUlimit, value: usize) -> Result<()> {
-        let call = Call::here("set_limit");
+        let call = Call::here(&"set_limit");
         let mut queue = self.session.begin(call)?;
         let set = SetLimit {
             site: queue.site(call),
@@ -196,7 +198,7 @@ impl CudaContext {
         if !self.defers_sync() {
             return self.synchronize_async()?.block();
         }
-        let call = Call::here("synchronize");
+        let call = Call::here(&"synchronize");
         let mut queue = self.session.begin(call)?;
         for stream in queue.all_streams() {
             queue.forbid_capture(call, stream, "be synchronized with its context")?;
@@ -210,7 +212,7 @@ impl CudaContext {
     /// Queues, and orders nothing.
     #[track_caller]
     pub fn synchronize_async(&self) -> Result<Pending<()>> {
-        let call = Call::here("synchronize");
+        let call = Call::here(&"synchronize");
         let ticket = self.ticket(call, WaitKind::Sync, |queue| {
             for stream in queue.all_streams() {
                 queue.forbid_capture(call, stream, "be synchronized with its context")?;
@@ -237,7 +239,7 @@ impl CudaContext {
     /// Ends the failed state for the work that follows. Queues.
     #[track_caller]
     pub fn clear_error_async(&self) -> Result<Pending<Option<DriverError>>> {
-        let call = Call::here("clear_error");
+        let call = Call::here(&"clear_error");
         let ticket = self.ticket(call, WaitKind::Query, |queue| Ok(queue.clear_error(call)))?;
         Ok(Pending::new(ticket, 0, |ticket, _| {
             let mut cleared = None;
@@ -264,7 +266,7 @@ impl CudaContext {
         let goal = self.session.close();
         Pending::done(Ticket::new(
             self.shared(),
-            Call::here("close"),
+            Call::here(&"close"),
             WaitKind::Close,
             goal,
         ))

@@ -23,7 +23,7 @@ impl CudaStream {
         self: &Arc<Self>,
         dst: &mut Dst,
     ) -> Result<()> {
-        self.zero(Call::here("memset_zeros"), dst)
+        self.zero(Call::here(&"memset_zeros"), dst)
     }
 
     /// Sets every element of `dst` to `value`, whose type must have 1, 2 or 4 bytes. Queues.
@@ -33,7 +33,7 @@ impl CudaStream {
         dst: &mut Dst,
         value: T,
     ) -> Result<()> {
-        let call = Call::here("fill");
+        let call = Call::here(&"fill");
         let to = self.span(call, dst, Access::Write)?;
         self.submit_if_any(call, fill_work(call, to, value)?, &[to])
     }
@@ -44,7 +44,7 @@ impl CudaStream {
         self: &Arc<Self>,
         src: &Src,
     ) -> Result<CudaSlice<T>> {
-        let call = Call::here("clone_htod");
+        let call = Call::here(&"clone_htod");
         let mut buffer = self.allocate(call, src.len())?;
         self.upload_values(call, src.host_values(), &mut buffer)?;
         Ok(buffer)
@@ -60,7 +60,7 @@ impl CudaStream {
         src: &Src,
         dst: &mut Dst,
     ) -> Result<()> {
-        self.upload_values(Call::here("memcpy_htod"), src.host_values(), dst)
+        self.upload_values(Call::here(&"memcpy_htod"), src.host_values(), dst)
     }
 
     /// Reads `src` into a new vector. **Waits**, under either sync policy.
@@ -80,7 +80,7 @@ impl CudaStream {
         self: &Arc<Self>,
         src: &Src,
     ) -> Result<Pending<Vec<T>>> {
-        let ticket = self.download(Call::here("clone_dtoh"), src)?;
+        let ticket = self.download(Call::here(&"clone_dtoh"), src)?;
         Ok(Pending::new(ticket, src.len(), read_vec))
     }
 
@@ -92,7 +92,7 @@ impl CudaStream {
         src: &Src,
         dst: &mut Dst,
     ) -> Result<()> {
-        let call = Call::here("memcpy_dtoh");
+        let call = Call::here(&"memcpy_dtoh");
         check_fit(call, src.len(), dst.len())?;
         let mut filler = Filler::over(&mut dst.host_values_mut()[..src.len()]);
         read_into(&mut self.download(call, src)?.blocking(), &mut filler)
@@ -105,7 +105,7 @@ impl CudaStream {
         src: &Src,
         dst: &mut Dst,
     ) -> Result<()> {
-        self.copy(Call::here("memcpy_dtod"), src, dst)
+        self.copy(Call::here(&"memcpy_dtod"), src, dst)
     }
 
     /// Allocates a buffer and copies `src` to it. Queues.
@@ -114,7 +114,7 @@ impl CudaStream {
         self: &Arc<Self>,
         src: &Src,
     ) -> Result<CudaSlice<T>> {
-        let call = Call::here("clone_dtod");
+        let call = Call::here(&"clone_dtod");
         let mut buffer = self.allocate(call, src.len())?;
         self.copy(call, src, &mut buffer)?;
         Ok(buffer)

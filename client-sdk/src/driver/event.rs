@@ -45,7 +45,7 @@ impl CudaStream {
     /// Makes the stream's later work run after the event's latest record. Queues.
     #[track_caller]
     pub fn wait(&self, event: &CudaEvent) -> Result<()> {
-        let call = Call::here("wait");
+        let call = Call::here(&"wait");
         self.check_session(call, &event.context, "event")?;
         (self.session().begin(call)?).wait_event(call, self.id, event.id)
     }
@@ -60,7 +60,7 @@ impl CudaEvent {
     /// Moves the event to just after the stream's work so far. Queues.
     #[track_caller]
     pub fn record(&self, stream: &CudaStream) -> Result<()> {
-        let call = Call::here("record");
+        let call = Call::here(&"record");
         stream.check_session(call, &self.context, "event")?;
         (stream.session().begin(call)?).record_event(call, stream.id, self.id, self.timing);
         Ok(())
@@ -73,7 +73,7 @@ impl CudaEvent {
         if !self.context.defers_sync() {
             return self.synchronize_async()?.block();
         }
-        let (call, session) = (Call::here("synchronize"), &self.context.session);
+        let (call, session) = (Call::here(&"synchronize"), &self.context.session);
         let mut queue = session.begin(call)?;
         if let Some(mark) = queue.event_mark(call, self.id)? {
             queue.add_barrier(mark);
@@ -85,7 +85,7 @@ impl CudaEvent {
     /// policy. Local.
     #[track_caller]
     pub fn synchronize_async(&self) -> Result<Pending<()>> {
-        let call = Call::here("synchronize");
+        let call = Call::here(&"synchronize");
         let ticket = self.context.ticket(call, WaitKind::Sync, |queue| {
             let mark = queue.event_mark(call, self.id)?;
             let inbox = self.context.session.shared.inbox.lock();
@@ -98,7 +98,7 @@ impl CudaEvent {
     /// Whether the event is known to be complete. Local, and truthful under either sync policy.
     #[track_caller]
     pub fn try_is_complete(&self) -> Result<bool> {
-        let is_complete = self.query(Call::here("try_is_complete"))?;
+        let is_complete = self.query(Call::here(&"try_is_complete"))?;
         self.context.session.check().map(|()| is_complete)
     }
 
@@ -106,7 +106,7 @@ impl CudaEvent {
     /// loop ends and the next wait reports it. Local.
     #[track_caller]
     pub fn is_complete(&self) -> bool {
-        self.query(Call::here("is_complete")).unwrap_or(true)
+        self.query(Call::here(&"is_complete")).unwrap_or(true)
     }
 
     fn query(&self, call: Call) -> Result<bool> {
@@ -137,7 +137,7 @@ impl CudaEvent {
     /// Asks for the milliseconds from this event to `end`. Queues.
     #[track_caller]
     pub fn elapsed_ms_async(&self, end: &Self) -> Result<Pending<f32>> {
-        let call = Call::here("elapsed_ms");
+        let call = Call::here(&"elapsed_ms");
         if self.context != end.context {
             let message = "the two events belong to different sessions";
             return Err(call.error(ErrorKind::WrongSession, message));

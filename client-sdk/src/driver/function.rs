@@ -32,7 +32,7 @@ impl CudaFunction {
     /// [`CudaModule::wait_loaded_async`] does not.
     #[track_caller]
     pub fn get_attribute(&self, attribute: CUfunction_attribute) -> Result<i32> {
-        let (call, module) = (Call::here("get_attribute"), &self.module);
+        let (call, module) = (Call::here(&"get_attribute"), &self.module);
         let key = (self.id, attribute as u32);
         if let Some(&value) = module.attributes_set.lock().get(&key) {
             return Ok(value);
@@ -73,7 +73,7 @@ impl CudaFunction {
     /// [`CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES`](CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES).
     #[track_caller]
     pub fn set_attribute(&self, attribute: CUfunction_attribute, value: i32) -> Result<()> {
-        let call = Call::here("set_attribute");
+        let call = Call::here(&"set_attribute");
         let most = match attribute {
             CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
                 0..=self

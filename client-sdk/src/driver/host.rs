@@ -61,7 +61,7 @@ impl CudaContext {
         self: &Arc<Self>,
         len: usize,
     ) -> Result<PinnedHostSlice<T>> {
-        let mut values = host_vec(Call::here("alloc_pinned"), len)?;
+        let mut values = host_vec(Call::here(&"alloc_pinned"), len)?;
         // SAFETY: `ValidAsZeroBits` promises that zero bytes are a `T`.
         values.resize_with(len, || unsafe { std::mem::zeroed() });
         Ok(PinnedHostSlice {

@@ -1,16 +1,16 @@
+use farwarp_protocol::FunctionId;
 use farwarp_protocol::limits::PARAM_BYTES;
 use farwarp_protocol::reply::DeviceFacts;
-use farwarp_protocol::{FunctionId, args};
 use smallvec::SmallVec;
 
+use super::arguments::Arguments;
 use super::sys::{CUdevice_attribute as Attribute, CUevent_flags};
 use super::{
     CudaEvent, CudaFunction, CudaSlice, CudaStream, CudaView, CudaViewMut, DeviceRepr, DeviceSlice,
 };
-use crate::bytes;
 use crate::call::Call;
 use crate::error::{DriverError, ErrorKind, Result};
-use crate::queue::{Access, Use, Work};
+use crate::queue::{Access, Kernel, Use};
 
 /// The shape of a launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,10 +96,7 @@ impl LaunchLimits {
 pub struct LaunchArgs<'a> {
     stream: &'a CudaStream,
     function: &'a CudaFunction,
-    /// Room for the arguments as the wire has them, of which `len` bytes are in use.
-    room: SmallVec<[u8; 512]>,
-    len: usize,
-    param_bytes: usize,
+    values: Arguments,
     pub(crate) uses: SmallVec<[Use; 16]>,
     flaw: Option<Flaw>,
     events: Option<CUevent_flags>,
@@ -134,9 +131,7 @@ impl CudaStream {
         LaunchArgs {
             stream: self,
             function: func,
-            room: SmallVec::from_buf([0; 512]),
-            len: 0,
-            param_bytes: 0,
+            values: Arguments::new(),
             uses,
             flaw: None,
             events: None,
@@ -158,7 +153,7 @@ impl LaunchArgs<'_> {
     #[inline]
     #[track_caller]
     pub fn launch(&mut self, cfg: LaunchConfig) -> Result<Option<(CudaEvent, CudaEvent)>> {
-        self.launch_as(Call::here("launch"), cfg, false)
+        self.launch_as(Call::here(&"launch"), cfg, false)
     }
 
     /// Launches a kernel whose blocks are all resident at once, so that they can synchronize with
@@ -168,7 +163,7 @@ impl LaunchArgs<'_> {
         &mut self,
         cfg: LaunchConfig,
     ) -> Result<Option<(CudaEvent, CudaEvent)>> {
-        self.launch_as(Call::here("launch_cooperative"), cfg, true)
+        self.launch_as(Call::here(&"launch_cooperative"), cfg, true)
     }
 
     // Inlined, so that the usual `Ok(None)` is never built in memory and copied.
@@ -190,9 +185,9 @@ impl LaunchArgs<'_> {
 
     #[inline]
     fn submit(&self, call: Call, config: LaunchConfig, cooperative: bool) -> Result<()> {
-        let work = self.work(call, config, cooperative)?;
+        let kernel = self.kernel(call, config, cooperative)?;
         let mut queue = self.stream.session().begin(call)?;
-        queue.submit(call, self.stream.id, (&work, self.args()), &self.uses)
+        queue.launch(call, self.stream.id, (kernel, self.args()), &self.uses)
     }
 
     #[cold]
@@ -203,19 +198,24 @@ impl LaunchArgs<'_> {
         config: LaunchConfig,
         cooperative: bool,
     ) -> Result<(CudaEvent, CudaEvent)> {
-        self.work(call, config, cooperative)?;
+        self.kernel(call, config, cooperative)?;
         let start = self.stream.record_event(self.events)?;
         self.submit(call, config, cooperative)?;
         Ok((start, self.stream.record_event(self.events)?))
     }
 
     #[inline(always)]
-    pub(crate) fn work(&self, call: Call, config: LaunchConfig, cooperative: bool) -> Result<Work> {
+    pub(crate) fn kernel(
+        &self,
+        call: Call,
+        config: LaunchConfig,
+        cooperative: bool,
+    ) -> Result<Kernel> {
         let function = self.check(call, self.stream)?;
         if let Err(message) = self.stream.context().launch_limits.check(&config) {
             return Err(self.error(call, ErrorKind::InvalidLaunch, &message));
         }
-        Ok(Work::Launch {
+        Ok(Kernel {
             function,
             config,
             cooperative,
@@ -233,10 +233,9 @@ impl LaunchArgs<'_> {
                 let message = "a buffer among the arguments belongs to another session";
                 Err(self.error(call, ErrorKind::WrongSession, message))
             }
-            None if self.param_bytes > PARAM_BYTES => {
+            None if let Some(bytes) = self.values.excess() => {
                 let message = format!(
-                    "the arguments take {} bytes, and a kernel takes at most {PARAM_BYTES}",
-                    self.param_bytes
+                    "the arguments take {bytes} bytes, and a kernel takes at most {PARAM_BYTES}"
                 );
                 Err(self.error(call, ErrorKind::InvalidArguments, &message))
             }
@@ -251,29 +250,13 @@ impl LaunchArgs<'_> {
 
     #[inline]
     pub(crate) fn args(&self) -> &[u8] {
-        &self.room[..self.len]
+        self.values.bytes()
     }
 
     #[inline(always)]
     fn push_value<T: DeviceRepr>(&mut self, value: &T) -> &mut Self {
-        self.param_bytes = self.param_bytes.saturating_add(size_of::<T>().max(1));
-        if self.param_bytes > PARAM_BYTES {
-            return self;
-        }
-        let (start, end) = (self.len, self.len + 2 + size_of::<T>());
-        if end > self.room.len() {
-            self.grow(2 * end);
-        }
-        let (prefix, place) = self.room[start..end].split_at_mut(2);
-        prefix.copy_from_slice(&args::prefix(size_of::<T>() as u16));
-        bytes::write(place, bytes::of(std::slice::from_ref(value)));
-        self.len = end;
+        self.values.push(value);
         self
-    }
-
-    #[cold]
-    fn grow(&mut self, len: usize) {
-        self.room.resize(len, 0);
     }
 
     #[inline(always)]

@@ -8,6 +8,7 @@
 //! | **Waits** | It sends what is queued and blocks for a round trip. Its `_async` twin does not. |
 //! | Local | It sends nothing. So are all plain accessors. |
 
+mod arguments;
 mod context;
 mod copy;
 mod event;

@@ -35,7 +35,7 @@ impl CudaContext {
     /// A module that does not load or compile fails at the next wait, with the compiler's log.
     #[track_caller]
     pub fn load_module(self: &Arc<Self>, ptx: Ptx) -> Result<Arc<CudaModule>> {
-        let call = Call::here("load_module");
+        let call = Call::here(&"load_module");
         let (image, is_source) = ptx.into_image().map_err(|error| error.during(call))?;
         let most = self.session.info.greeting.module_bytes;
         if image.len() as u64 > most {
@@ -62,7 +62,7 @@ impl CudaModule {
     /// The kernel of that name. Queues: an unknown name fails at the next wait.
     #[track_caller]
     pub fn load_function(self: &Arc<Self>, fn_name: &str) -> Result<CudaFunction> {
-        let call = Call::here("load_function");
+        let call = Call::here(&"load_function");
         check_name(call, fn_name)?;
         let name: Arc<str> = fn_name.into();
         let mut queue = self.context.session.begin(call)?;
@@ -86,7 +86,7 @@ impl CudaModule {
     /// A handle that is ready once the module has loaded. Local.
     #[track_caller]
     pub fn wait_loaded_async(&self) -> Pending<()> {
-        Pending::done(self.loading(Call::here("wait_loaded")))
+        Pending::done(self.loading(Call::here(&"wait_loaded")))
     }
 
     /// The bytes of a `__device__` or `__constant__` variable. **Waits** if the module has yet to
@@ -100,7 +100,7 @@ impl CudaModule {
         name: &str,
         stream: &'a Arc<CudaStream>,
     ) -> Result<CudaViewMut<'a, u8>> {
-        let call = Call::here("get_global");
+        let call = Call::here(&"get_global");
         check_name(call, name)?;
         stream.check_session(call, &self.context, "module")?;
         let [address, len] = match self.facts(|facts| facts.globals.get(name).copied()) {

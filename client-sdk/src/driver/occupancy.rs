@@ -34,7 +34,7 @@ impl CudaFunction {
         dynamic_smem_size: usize,
     ) -> Result<Pending<u32>> {
         let blocks = [(block_size, narrow(dynamic_smem_size))];
-        let ticket = self.ask_occupancy(Call::here("occupancy"), &blocks)?;
+        let ticket = self.ask_occupancy(Call::here(&"occupancy"), &blocks)?;
         Ok(Pending::new(ticket, 0, |ticket, _| {
             Ok(ticket.value()?[0] as u32)
         }))
@@ -63,7 +63,7 @@ impl CudaFunction {
         block_size_to_dynamic_smem_size: impl Fn(u32) -> usize,
         block_size_limit: u32,
     ) -> Result<Pending<(u32, u32)>> {
-        let (call, context) = (Call::here("occupancy"), &self.module.context);
+        let (call, context) = (Call::here(&"occupancy"), &self.module.context);
         let most = context.launch_limits.threads.clamp(1, 4096);
         let most = Some(block_size_limit)
             .filter(|&n| n > 0)

@@ -63,7 +63,7 @@ impl Place {
                 "the range {start}..{end} is outside a buffer of {} elements",
                 self.len
             );
-            Self::flawed(Call::here("slice").error(ErrorKind::OutOfRange, message))
+            Self::flawed(Call::here(&"slice").error(ErrorKind::OutOfRange, message))
         }
     }
 
@@ -133,7 +133,7 @@ impl<'a> SyncOnDrop<'a> {
         stream: &'a CudaStream,
         access: Access,
     ) -> (CUdeviceptr, Self) {
-        let span = stream.span(Call::here("device_ptr"), buffer, access).ok();
+        let span = stream.span(Call::here(&"device_ptr"), buffer, access).ok();
         if let Some(span) = span {
             stream.session().lock().begin_raw_use(stream.id, span.used);
         }

@@ -29,7 +29,7 @@ impl CudaStream {
     /// Passing the session's ceiling fails here. A full card or tenant quota fails at the next wait.
     #[track_caller]
     pub fn alloc<T: DeviceRepr>(self: &Arc<Self>, len: usize) -> Result<CudaSlice<T>> {
-        self.allocate(Call::here("alloc"), len)
+        self.allocate(Call::here(&"alloc"), len)
     }
 
     /// Allocates `len` zeroed elements. Queues. In a capture, each replay zeroes them.
@@ -38,7 +38,7 @@ impl CudaStream {
         self: &Arc<Self>,
         len: usize,
     ) -> Result<CudaSlice<T>> {
-        let call = Call::here("alloc_zeros");
+        let call = Call::here(&"alloc_zeros");
         let mut buffer = self.allocate(call, len)?;
         self.zero(call, &mut buffer)?;
         Ok(buffer)

@@ -37,7 +37,7 @@ impl CudaContext {
     /// A new stream, whose work is preferred if `priority` is lower than the usual 0. Queues.
     #[track_caller]
     pub fn new_stream_with_priority(self: &Arc<Self>, priority: i32) -> Result<Arc<CudaStream>> {
-        let call = Call::here("new_stream");
+        let call = Call::here(&"new_stream");
         let id = self.session.begin(call)?.open_stream(call, priority);
         Ok(self.stream(id))
     }
@@ -67,7 +67,7 @@ impl CudaStream {
     /// Makes this stream's later work run after what `other` has queued. Queues.
     #[track_caller]
     pub fn join(&self, other: &Self) -> Result<()> {
-        let call = Call::here("join");
+        let call = Call::here(&"join");
         self.check_session(call, &other.context, "stream")?;
         self.session().begin(call)?.join(call, self.id, other.id)
     }
@@ -79,7 +79,7 @@ impl CudaStream {
         if !self.context.defers_sync() {
             return self.synchronize_async()?.block();
         }
-        let call = Call::here("synchronize");
+        let call = Call::here(&"synchronize");
         let mut queue = self.session().begin(call)?;
         queue.forbid_capture(call, self.id, "be synchronized")?;
         let now = queue.now(self.id);
@@ -91,7 +91,7 @@ impl CudaStream {
     /// policy. Queues, and orders nothing.
     #[track_caller]
     pub fn synchronize_async(&self) -> Result<Pending<()>> {
-        let call = Call::here("synchronize");
+        let call = Call::here(&"synchronize");
         let ask = |queue: &mut Queue| self.completion(call, queue);
         self.context
             .ticket(call, WaitKind::Sync, ask)

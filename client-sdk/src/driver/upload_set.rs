@@ -72,7 +72,7 @@ impl CudaStream {
         self: &Arc<Self>,
         sources: impl IntoIterator<Item = &'a Src>,
     ) -> Result<Vec<CudaSlice<T>>> {
-        let call = Call::here("clone_htod_once");
+        let call = Call::here(&"clone_htod_once");
         let sources: Vec<_> = sources.into_iter().collect();
         let buffers = sources.iter().map(|src| self.allocate(call, src.len()));
         let mut buffers = buffers.collect::<Result<Vec<_>>>()?;
@@ -93,7 +93,7 @@ impl<'a> UploadSet<'a> {
         src: &'a Src,
         dst: &'a mut Dst,
     ) -> Result<&mut Self> {
-        let to = (self.stream).destination(Call::here("UploadSet::add"), src.len(), dst)?;
+        let to = (self.stream).destination(Call::here(&"UploadSet::add"), src.len(), dst)?;
         let chunks = bytes::of(src.host_values()).chunks(CHUNK_BYTES).enumerate();
         (self.chunks).extend(chunks.map(|(index, chunk)| (chunk, to.skip(index * CHUNK_BYTES))));
         Ok(self)
@@ -112,7 +112,7 @@ impl<'a> UploadSet<'a> {
     /// Hashes the sources and asks the gateway for them. Queues.
     #[track_caller]
     pub fn send_async(self) -> Result<PendingUpload<'a>> {
-        let (call, stream) = (Call::here("UploadSet::send"), self.stream);
+        let (call, stream) = (Call::here(&"UploadSet::send"), self.stream);
         let asked = if self.has_cache() {
             &self.chunks[..]
         } else {

@@ -56,7 +56,7 @@ impl DriverError {
     ///
     /// For a fault, this and the next two are known only if a single line's kernel is suspected.
     pub fn operation(&self) -> Option<&'static str> {
-        self.0.call.map(|call| call.operation)
+        self.0.call.map(|call| *call.operation)
     }
 
     /// Where the program made the call that failed.

@@ -63,9 +63,9 @@ impl<'a> GraphBuilder<'a> {
         cfg: LaunchConfig,
         after: &[Node],
     ) -> Result<Node> {
-        let call = Call::here("kernel node");
+        let call = Call::here(&"kernel node");
         args.check(call, &self.stream)?;
-        let work = args.work(call, cfg, false)?;
+        let work = Work::Launch(args.kernel(call, cfg, false)?);
         let node = self.add(call, Some(work), &args.uses, after)?;
         self.drafts[node.index as usize].args = args.args().into();
         Ok(node)
@@ -79,7 +79,7 @@ impl<'a> GraphBuilder<'a> {
         dst: &mut impl DevicePtrMut<T>,
         after: &[Node],
     ) -> Result<Node> {
-        let call = Call::here("copy node");
+        let call = Call::here(&"copy node");
         let from = self.stream.span(call, src, Access::Read)?;
         let to = self.stream.destination(call, src.len(), dst)?;
         self.add_copy(call, from, to, after)
@@ -94,7 +94,7 @@ impl<'a> GraphBuilder<'a> {
         value: T,
         after: &[Node],
     ) -> Result<Node> {
-        let call = Call::here("fill node");
+        let call = Call::here(&"fill node");
         let to = self.stream.span(call, dst, Access::Write)?;
         self.add(call, fill_work(call, to, value)?, &[to.used], after)
     }
@@ -107,7 +107,7 @@ impl<'a> GraphBuilder<'a> {
         dst: &mut impl DevicePtrMut<T>,
         after: &[Node],
     ) -> Result<Input<T>> {
-        let call = Call::here("upload node");
+        let call = Call::here(&"upload node");
         let to = self.stream.span(call, dst, Access::Write)?;
         let buffer = self.stream.allocate::<T>(call, dst.len())?;
         let from = self.stream.span(call, &buffer, Access::Read)?;
@@ -129,7 +129,7 @@ impl<'a> GraphBuilder<'a> {
         src: &impl DevicePtr<T>,
         after: &[Node],
     ) -> Result<Output<T>> {
-        let call = Call::here("download node");
+        let call = Call::here(&"download node");
         let from = self.stream.span(call, src, Access::Read)?;
         let buffer = self.stream.allocate::<T>(call, src.len())?;
         let to = self.stream.span(call, &buffer, Access::Write)?;
@@ -148,7 +148,7 @@ impl<'a> GraphBuilder<'a> {
     /// Capture a child to bring in matrix products, steering or cooperative launches.
     #[track_caller]
     pub fn child(&mut self, graph: &'a CudaGraph, after: &[Node]) -> Result<Node> {
-        let call = Call::here("child node");
+        let call = Call::here(&"child node");
         let (child, uses) = graph.as_child(call, &self.stream)?;
         self.add(call, Some(Work::Graph(child)), uses, after)
     }
@@ -156,7 +156,7 @@ impl<'a> GraphBuilder<'a> {
     /// Adds a loop on the device that runs `body` so many times. Local.
     #[track_caller]
     pub fn repeat(&mut self, body: &'a CudaGraph, times: u32, after: &[Node]) -> Result<Node> {
-        self.add_loop(Call::here("loop node"), body, times, [None, None], after)
+        self.add_loop(Call::here(&"loop node"), body, times, [None, None], after)
     }
 
     /// Adds a loop on the device that runs `body` until a kernel clears `flag`, with no round trip
@@ -172,7 +172,7 @@ impl<'a> GraphBuilder<'a> {
         max_passes: u32,
         after: &[Node],
     ) -> Result<Node> {
-        let call = Call::here("loop node");
+        let call = Call::here(&"loop node");
         let flag = self.stream.span(call, flag, Access::Read)?;
         self.add_loop(call, body, max_passes, [Some(flag), None], after)
     }
@@ -188,7 +188,7 @@ impl<'a> GraphBuilder<'a> {
         passes: &mut impl DevicePtrMut<u32>,
         after: &[Node],
     ) -> Result<Node> {
-        let call = Call::here("loop node");
+        let call = Call::here(&"loop node");
         let flag = self.stream.span(call, flag, Access::Read)?;
         let passes = self.stream.span(call, passes, Access::Write)?;
         self.add_loop(call, body, max_passes, [Some(flag), Some(passes)], after)
@@ -197,7 +197,7 @@ impl<'a> GraphBuilder<'a> {
     /// Makes `later` run after `earlier`, whichever was added first. Local.
     #[track_caller]
     pub fn add_dependency(&mut self, earlier: Node, later: Node) -> Result<()> {
-        let call = Call::here("add_dependency");
+        let call = Call::here(&"add_dependency");
         let earlier = self.owner.index(call, earlier)?;
         let later = self.owner.index(call, later)?;
         self.drafts[later].after.push(earlier);
@@ -207,7 +207,7 @@ impl<'a> GraphBuilder<'a> {
     /// Finishes the graph. Queues. A cycle fails here, naming its nodes' source lines.
     #[track_caller]
     pub fn build(mut self) -> Result<CudaGraph> {
-        let call = Call::here("build");
+        let call = Call::here(&"build");
         let sorted = order::sort(self.drafts.len(), |node| &self.drafts[node].after);
         let sorted = sorted.map_err(|cycle| {
             let describe = |&node: &usize| {

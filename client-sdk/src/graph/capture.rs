@@ -29,7 +29,7 @@ impl CudaStream {
     /// ```
     #[track_caller]
     pub fn begin_capture(&self, _mode: CUstreamCaptureMode) -> Result<()> {
-        let call = Call::here("begin_capture");
+        let call = Call::here(&"begin_capture");
         self.session().begin(call)?.begin_capture(call, self.id)
     }
 
@@ -41,7 +41,7 @@ impl CudaStream {
         self: &Arc<Self>,
         flags: CUgraphInstantiate_flags,
     ) -> Result<Option<CudaGraph>> {
-        let call = Call::here("end_capture");
+        let call = Call::here(&"end_capture");
         let body = self.session().begin(call)?.end_capture(call, self.id)?;
         let graph = CudaGraph::new(self, body, None, Default::default());
         if flags.0 & CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD.0 != 0 {

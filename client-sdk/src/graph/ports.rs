@@ -90,7 +90,7 @@ impl Outputs {
     pub fn output<T: DeviceRepr>(&mut self, output: &Output<T>) -> Result<Pending<Vec<T>>> {
         let Some(at) = self.0.iter().position(|(node, _)| *node == output.node) else {
             let message = "the output belongs to another graph, or was taken already";
-            return Err(Call::here("output").error(ErrorKind::InvalidGraph, message));
+            return Err(Call::here(&"output").error(ErrorKind::InvalidGraph, message));
         };
         Ok(Pending::new(self.0.swap_remove(at).1, output.len, read_vec))
     }

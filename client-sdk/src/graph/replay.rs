@@ -55,7 +55,7 @@ impl CudaGraph {
     /// Launches it on any stream of its session. Queues.
     #[track_caller]
     pub fn launch_on(&self, stream: &CudaStream) -> Result<()> {
-        self.run(Call::here("graph launch"), stream, &[], &[])
+        self.run(Call::here(&"graph launch"), stream, &[], &[])
             .map(drop)
     }
 
@@ -70,13 +70,13 @@ impl CudaGraph {
     /// As [`replay`](Self::replay), on any stream of its session. Queues.
     #[track_caller]
     pub fn replay_on(&self, stream: &CudaStream, inputs: &[Feed<'_>]) -> Result<Outputs> {
-        self.run(Call::here("replay"), stream, inputs, &self.ports.outputs)
+        self.run(Call::here(&"replay"), stream, inputs, &self.ports.outputs)
     }
 
     /// Readies it on the device now, which otherwise happens at its first launch. Queues.
     #[track_caller]
     pub fn upload(&self) -> Result<()> {
-        let call = Call::here("graph upload");
+        let call = Call::here(&"graph upload");
         let mut queue = self.stream.session().begin(call)?;
         let (site, graph) = (queue.site(call), self.body.id);
         queue.push_fallible(&PrepareGraph { site, graph }, &[]);
@@ -90,7 +90,7 @@ impl CudaGraph {
     /// keep the old arguments.
     #[track_caller]
     pub fn set_kernel_args(&mut self, node: Node, args: &LaunchArgs<'_>) -> Result<()> {
-        let call = Call::here("set_kernel_args");
+        let call = Call::here(&"set_kernel_args");
         let function = args.check(call, &self.stream)?;
         let index = Owner::of(&self.stream, self.body.id).index(call, node)?;
         let number = (self.numbers.as_ref()).map_or(Some(node.index), |numbers| numbers[index]);
@@ -128,7 +128,7 @@ impl CudaGraph {
     /// Launches count as reading it, so work on other streams that writes it waits for them.
     #[track_caller]
     pub fn keep_alive<T>(&mut self, buffer: &impl DeviceSlice<T>) -> Result<()> {
-        let span = (self.stream).span(Call::here("keep_alive"), buffer, Access::Read)?;
+        let span = (self.stream).span(Call::here(&"keep_alive"), buffer, Access::Read)?;
         self.stream.session().lock().retain(&[span.used]);
         self.body.kept.push(span.used);
         self.footprint.take();

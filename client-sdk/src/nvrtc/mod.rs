@@ -154,7 +154,7 @@ pub fn compile_ptx_with_opts<S: AsRef<str>>(
     src: S,
     opts: CompileOptions,
 ) -> Result<Ptx, CompileError> {
-    let call = Call::here("compile_ptx");
+    let call = Call::here(&"compile_ptx");
     let flag = |name, value: Option<bool>| value.map(|value| format!("--{name}={value}"));
     let mut options: Vec<_> = [
         (opts.use_fast_math == Some(true)).then(|| "--use_fast_math".into()),

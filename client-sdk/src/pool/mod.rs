@@ -140,6 +140,6 @@ impl JobPool {
     where
         I: IntoIterator<Item: Job>,
     {
-        PoolRun::new(self.clone(), Call::here("JobPool::run"), jobs.into_iter())
+        PoolRun::new(self.clone(), Call::here(&"JobPool::run"), jobs.into_iter())
     }
 }

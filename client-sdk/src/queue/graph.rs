@@ -85,7 +85,7 @@ impl Queue {
             uses: uses.into(),
             arg_sizes: arg_sizes(args),
             function: match work {
-                Work::Launch { function, .. } => Some(*function),
+                Work::Launch(kernel) => Some(kernel.function),
                 _ => None,
             },
         });

@@ -29,7 +29,7 @@ pub(crate) use marks::{Mark, Marks};
 pub(crate) use resources::{Access, ResourceId, Use};
 pub(crate) use transfer::Span;
 pub(crate) use wire::Wire;
-pub(crate) use work::Work;
+pub(crate) use work::{Kernel, Work};
 
 use crate::Counters;
 use crate::call::Call;
@@ -107,7 +107,7 @@ impl Queue {
     pub fn site(&mut self, call: Call) -> Site {
         let key = (
             std::ptr::from_ref(call.location).addr(),
-            call.operation.as_ptr().addr(),
+            std::ptr::from_ref(call.operation).addr(),
         );
         match self.sites.get(&key) {
             Some(&site) => site,
@@ -157,13 +157,34 @@ impl Queue {
         self.check_mapped(call, uses)?;
         if !self.is_capturing(stream) {
             match work {
-                Work::Launch { .. } | Work::Gemm(_) => self.tally.launches += 1,
+                Work::Launch(_) | Work::Gemm(_) => self.tally.launches += 1,
                 Work::Graph(_) => self.tally.graph_launches += 1,
                 _ => {}
             }
         }
         let site = self.site(call);
         self.submit_at(site, stream, (work, args), uses);
+        Ok(())
+    }
+
+    /// As [`submit`](Self::submit), with a short way for the usual launch.
+    #[inline(always)]
+    pub fn launch(
+        &mut self,
+        call: Call,
+        stream: StreamId,
+        (kernel, args): (Kernel, &[u8]),
+        uses: &[Use],
+    ) -> Result<()> {
+        if self.has_refusals || self.is_capturing(stream) {
+            std::hint::cold_path();
+            return self.submit(call, stream, (&Work::Launch(kernel), args), uses);
+        }
+        self.tally.launches += 1;
+        let site = self.site(call);
+        self.order(stream, uses);
+        let op = (self.wire).push_launch(&kernel.command(site, stream.into()), args);
+        self.mark(stream, uses, op);
         Ok(())
     }
 

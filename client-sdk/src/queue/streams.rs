@@ -118,6 +118,22 @@ impl Queue {
                 self.follow(stream, self.barrier[index]);
             }
         }
+        let (resources, seen) = (&self.resources, &self.streams[stream.0 as usize].seen);
+        let is_followed = |mark: &Mark| mark.stream == stream || seen.get(mark.stream) >= mark.op;
+        let is_in_order = |used: &Use| match (used.access, resources.get(used.resource.index())) {
+            (Access::Keep, _) | (_, None) => true,
+            (Access::Read, Some(resource)) => is_followed(&resource.write),
+            (Access::Write, Some(resource)) => {
+                is_followed(&resource.write) && resource.reads.iter().all(is_followed)
+            }
+        };
+        if !uses.iter().all(is_in_order) {
+            self.follow_conflicts(stream, uses);
+        }
+    }
+
+    #[inline(never)]
+    fn follow_conflicts(&mut self, stream: StreamId, uses: &[Use]) {
         for used in uses.iter().filter(|used| used.access != Access::Keep) {
             let index = used.resource.index();
             let Some(resource) = self.resources.get(index) else {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use farwarp_protocol::command::Launch;
 use farwarp_protocol::limits::{CHUNK_BYTES, HISTORY_RECORD_BYTES};
 use farwarp_protocol::record::{Kind, Scratch};
 use farwarp_protocol::{Encoder, Op};
@@ -56,6 +57,12 @@ impl Wire {
     #[inline]
     pub fn push(&mut self, command: &impl Kind, tail: &[u8]) -> Op {
         self.encoder.push(self.message.records(), command, tail);
+        self.count()
+    }
+
+    #[inline]
+    pub fn push_launch(&mut self, launch: &Launch, args: &[u8]) -> Op {
+        (self.encoder).push_launch(self.message.records(), launch, args);
         self.count()
     }
 

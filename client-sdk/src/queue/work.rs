@@ -6,12 +6,31 @@ use farwarp_protocol::{FunctionId, GraphId, Op, Queue as Target, Site};
 use super::Wire;
 use crate::driver::LaunchConfig;
 
+/// A launch, but for its arguments and where it goes.
+#[derive(Clone, Copy)]
+pub(crate) struct Kernel {
+    pub function: FunctionId,
+    pub config: LaunchConfig,
+    pub cooperative: bool,
+}
+
+impl Kernel {
+    #[inline(always)]
+    pub(super) fn command(self, site: Site, queue: Target) -> Launch {
+        Launch {
+            site,
+            queue,
+            function: self.function,
+            grid: self.config.grid_dim.into(),
+            block: self.config.block_dim.into(),
+            shared_bytes: self.config.shared_mem_bytes,
+            cooperative: self.cooperative,
+        }
+    }
+}
+
 pub(crate) enum Work {
-    Launch {
-        function: FunctionId,
-        config: LaunchConfig,
-        cooperative: bool,
-    },
+    Launch(Kernel),
     Fill {
         address: u64,
         count: u64,
@@ -35,22 +54,7 @@ impl Wire {
     #[inline]
     pub fn push_work(&mut self, site: Site, queue: Target, work: &Work, args: &[u8]) -> Op {
         match *work {
-            Work::Launch {
-                function,
-                config,
-                cooperative,
-            } => {
-                let launch = Launch {
-                    site,
-                    queue,
-                    function,
-                    grid: config.grid_dim.into(),
-                    block: config.block_dim.into(),
-                    shared_bytes: config.shared_mem_bytes,
-                    cooperative,
-                };
-                self.push(&launch, args)
-            }
+            Work::Launch(kernel) => self.push_launch(&kernel.command(site, queue), args),
             Work::Fill {
                 address,
                 count,

@@ -5,7 +5,7 @@ use farwarp_protocol::{FunctionId, ModuleId};
 use super::batch::{Batch, Entry, Shape, TABLE_SIZES};
 use crate::call::Call;
 use crate::error::{ErrorKind, Result};
-use crate::queue::{Queue, Use, Work};
+use crate::queue::{Kernel, Queue, Use, Work};
 
 const KERNELS: &str = include_str!("kernels.ptx");
 
@@ -109,11 +109,11 @@ impl Queue {
         let mut batch = std::mem::take(&mut self.steering.batch);
         let mut args = std::mem::take(&mut self.steering.args);
         let (size, config) = batch.describe(&shape, &mut args);
-        let work = Work::Launch {
+        let work = Work::Launch(Kernel {
             function: self.steering_function(batch.lines[0], shape.element.0.into(), size),
             config,
             cooperative: false,
-        };
+        });
         let site = self.merged_site(&batch.lines);
         self.submit_at(site, shape.stream, (&work, &args), &batch.uses);
         *match batch.calls {

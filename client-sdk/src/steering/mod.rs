@@ -52,7 +52,7 @@ impl Steering {
     /// A handle for that stream. Queues the loading of its kernels, once a session.
     #[track_caller]
     pub fn new(stream: Arc<CudaStream>) -> Result<Self> {
-        let call = Call::here("Steering::new");
+        let call = Call::here(&"Steering::new");
         stream.session().begin(call)?.steering_module(call);
         Ok(Self { stream })
     }
@@ -70,7 +70,7 @@ impl Steering {
         vector: &impl DevicePtr<T>,
         scale: f32,
     ) -> Result<()> {
-        let (call, stream) = (Call::here("Steering::add"), &self.stream);
+        let (call, stream) = (Call::here(&"Steering::add"), &self.stream);
         let matrix = stream.span(call, hidden, Access::Write)?;
         let direction = stream.span(call, vector, Access::Read)?;
         let end = (rows.end as u64).checked_mul(direction.len);

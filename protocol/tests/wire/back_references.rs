@@ -24,9 +24,9 @@ fn bytes_for(launches: &[(u32, Vec<u8>)], per_message: usize) -> usize {
     let mut total = 0;
     for batch in launches.chunks(per_message) {
         let mut message = Vec::new();
-        batch
-            .iter()
-            .for_each(|(function, tail)| encoder.push(&mut message, &launch(*function), tail));
+        batch.iter().for_each(|(function, tail)| {
+            encoder.push_launch(&mut message, &launch(*function), tail)
+        });
         encoder.finish(&mut message);
         total += message.len();
         let mut body = &message[..];
@@ -120,6 +120,43 @@ fn any_mix_arrives_exactly_while_the_history_slides() {
         }
     }
     bytes_for(&launches, 333);
+}
+
+#[test]
+fn a_change_to_any_field_of_a_looping_launch_arrives() {
+    let changes: [fn(&mut Launch); 11] = [
+        |launch| launch.site.0 += 1,
+        |launch| launch.queue.0 += 1,
+        |launch| launch.function.0 += 1,
+        |launch| launch.grid[0] += 1,
+        |launch| launch.grid[1] += 1,
+        |launch| launch.grid[2] += 1,
+        |launch| launch.block[0] += 1,
+        |launch| launch.block[1] += 1,
+        |launch| launch.block[2] += 1,
+        |launch| launch.shared_bytes += 1,
+        |launch| launch.cooperative = true,
+    ];
+    // A loop of repeats, and a loop of patches.
+    for step in [0, 1u32] {
+        let (mut encoder, mut message, mut sent) = (Encoder::default(), Vec::new(), Vec::new());
+        for index in 0..11_000 {
+            let (mut launch, args) = (launch(7), (index * step).to_le_bytes());
+            if index % 500 == 499 {
+                changes[index as usize / 500 % changes.len()](&mut launch);
+            }
+            encoder.push_launch(&mut message, &launch, &args);
+            sent.push((launch, args));
+        }
+        encoder.finish(&mut message);
+        let (mut decoder, mut body) = (Decoder::default(), &message[..]);
+        for (launch, args) in sent {
+            assert_eq!(
+                decoder.next(&mut body),
+                Ok(Some((launch.into(), &args[..])))
+            );
+        }
+    }
 }
 
 #[test]
