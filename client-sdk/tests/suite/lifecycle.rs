@@ -144,7 +144,11 @@ fn new_reads_the_environment_and_shares_one_session() {
 
 #[test]
 fn a_wrong_variable_is_named_with_its_right_forms() {
-    let variables = [("FARWARP_SYNC", "lazy"), ("FARWARP_AUTO_GRAPHS", "maybe")];
+    let variables = [
+        ("FARWARP_SYNC", "lazy"),
+        ("FARWARP_AUTO_GRAPHS", "maybe"),
+        ("FARWARP_SPIN", "3ms"),
+    ];
     in_own_process(Gateway::shared, &variables, || {
         fails(
             CudaContext::new(0),
@@ -156,6 +160,11 @@ fn a_wrong_variable_is_named_with_its_right_forms() {
             strict.connect(),
             ErrorKind::Settings,
             &["FARWARP_AUTO_GRAPHS", "1 or 0"],
+        );
+        fails(
+            strict.auto_graphs(true).connect(),
+            ErrorKind::Settings,
+            &["FARWARP_SPIN", "3ms", "1 or 0"],
         );
         Ok(())
     });

@@ -16,6 +16,7 @@ mod pool;
 mod porting;
 mod random;
 mod resources;
+mod spinning;
 mod steering;
 mod support;
 mod uploads;

@@ -66,7 +66,7 @@ mod linux {
     use crate::support::*;
 
     /// One whose only worker is the test's.
-    static GATEWAY: LazyLock<Gateway> = LazyLock::new(Gateway::start);
+    static GATEWAY: LazyLock<Gateway> = LazyLock::new(|| Gateway::with_config(SPIN));
 
     fn status_field(path: &str, name: &str) -> u64 {
         let status = std::fs::read_to_string(format!("{path}/status")).unwrap();
@@ -101,7 +101,7 @@ mod linux {
     #[test]
     fn memory_stays_flat_and_idling_is_free() {
         let printed = in_own_process(Gateway::shared, &[], || {
-            let rig = Rig::with(builder_for(&GATEWAY).sync(SyncPolicy::Deferred))?;
+            let rig = Rig::with(builder_for(&GATEWAY).sync(SyncPolicy::Deferred).spin(true))?;
             let processes = [
                 "/proc/self".into(),
                 format!("/proc/{}", GATEWAY.worker_pids()[0]),

@@ -16,6 +16,8 @@ pub const BASIC: &str = include_str!("kernels/basic.ptx");
 pub const TALK: &str = include_str!("kernels/talk.ptx");
 pub const SCALE: &str = include_str!("../../examples/scale.ptx");
 
+pub const SPIN: &str = "workers.spin = true";
+
 /// The length of the buffers that `stir` and `mix` work on.
 pub const LEN: usize = 32;
 pub const WARP: LaunchConfig = threads(LEN as u32);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use farwarp::ContextBuilder;
 use farwarp::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use farwarp_netsim::link::{Link, LinkConfig};
 use farwarp_testkit::{Gateway, eventually, seed};
@@ -20,15 +21,22 @@ const STEPS: usize = 60;
 
 #[test]
 fn two_hundred_cuts_lose_nothing() {
-    survive_cuts("", 200);
+    survive_cuts("", None, 200);
 }
 
 #[test]
 fn cuts_under_tls_lose_nothing() {
-    survive_cuts(TLS, 40);
+    survive_cuts(TLS, None, 40);
 }
 
-fn survive_cuts(config: &str, cuts: usize) {
+#[test]
+fn cuts_lose_nothing_while_waiting_threads_work_the_socket() {
+    for tls in ["", TLS] {
+        survive_cuts(&format!("workers.spin = true\n{tls}"), Some(true), 30);
+    }
+}
+
+fn survive_cuts(config: &str, spin: Option<bool>, cuts: usize) {
     let builder = Gateway::builder().config(config).tenant("alice");
     let authority = issue(builder.folder(), "authority");
     let gateway = builder.start();
@@ -36,6 +44,7 @@ fn survive_cuts(config: &str, cuts: usize) {
     let through = client(gateway.url())
         .connect_to(relay.address)
         .ca_file(authority);
+    let through = spin.into_iter().fold(through, ContextBuilder::spin);
     let gpu = through.token(gateway.token("alice")).connect().unwrap();
     let mut job = Job::new(&gpu).unwrap();
     let stream = job.stream.clone();

@@ -1,6 +1,7 @@
 //! Channels over real loopback sockets.
 
 mod cuts;
+mod helpers;
 mod websocket;
 
 use std::net::{TcpListener, TcpStream};

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use farwarp::steering::Steering;
 
+use crate::spinning::spinning;
 use crate::support::*;
 use program::*;
 
@@ -157,12 +158,17 @@ fn every_setting_gives_the_models_bits() -> Result {
         .iter()
         .map(|(_, program)| model::run(program))
         .collect();
-    for bits in 0..8 {
+    for bits in 0..16 {
         let policy = [SyncPolicy::Strict, SyncPolicy::Deferred][bits & 1];
-        let (auto_graphs, merging) = (bits & 2 != 0, bits & 4 != 0);
-        let settings = format!("{policy}, automatic graphs {auto_graphs}, merging {merging}");
+        let [auto_graphs, merging, spin] = [2, 4, 8].map(|bit| bits & bit != 0);
+        let settings =
+            format!("{policy}, automatic graphs {auto_graphs}, merging {merging}, spin {spin}");
+        let start = match spin {
+            true => spinning(),
+            false => builder().spin(false),
+        };
         let rig = Rig::with(
-            builder()
+            start
                 .sync(policy)
                 .auto_graphs(auto_graphs)
                 .merge_steering(merging),
