@@ -2,8 +2,10 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::time::Duration;
 
 use farwarp::steering::Steering;
+use parking_lot::{Condvar, Mutex};
 
 use crate::support::*;
 
@@ -42,6 +44,8 @@ fn queueing_allocates_nothing() -> Result {
         stream.synchronize()
     };
     (0..10).try_for_each(&mut step)?;
+    // The first time that a thread sleeps on a lock, parking_lot may allocate.
+    Condvar::new().wait_for(&mut Mutex::new(()).lock(), Duration::from_millis(1));
 
     // Sending a buffer allocates, and falls to this thread when it finds one full or overdue.
     let mut allocating_steps = 0;
