@@ -28,8 +28,22 @@ pub struct Job<G: Gpu> {
 }
 
 impl<G: Gpu> Rig<G> {
-    /// Returns once the device is warm and idle.
+    /// Gives each job a stream of its own. Returns once the device is warm and idle.
     pub fn new(gpu: G, floats: u32, jobs: u64) -> Result<(Self, Vec<Job<G>>)> {
+        Self::with_streams(gpu, floats, jobs, |gpu, _| gpu.stream())
+    }
+
+    /// For jobs that get their streams later. Spare streams can slow the card by 2%.
+    pub fn on_one_stream(gpu: G, floats: u32, jobs: u64) -> Result<(Self, Vec<Job<G>>)> {
+        Self::with_streams(gpu, floats, jobs, |_, first| Ok(first.clone()))
+    }
+
+    fn with_streams(
+        gpu: G,
+        floats: u32,
+        jobs: u64,
+        another: fn(&G, &G::Stream) -> Result<G::Stream>,
+    ) -> Result<(Self, Vec<Job<G>>)> {
         let stream = gpu.stream()?;
         let rig = Self {
             kernels: gpu.load(PTX, &KERNELS)?,
@@ -41,7 +55,8 @@ impl<G: Gpu> Rig<G> {
         rig.warm_up(&mut scratch)?;
         // A lone job keeps the whole run on one stream. Once a context has launched on several,
         // the card can take 0.2 µs longer over every kernel, with or without a gateway.
-        let streams = iter::once(Ok(stream)).chain(iter::repeat_with(|| rig.gpu.stream()));
+        let others = iter::repeat_with(|| another(&rig.gpu, &stream));
+        let streams = iter::once(Ok(stream.clone())).chain(others);
         let jobs = streams.take(jobs as usize).map(|stream| rig.job(stream?));
         let jobs: Vec<_> = jobs.collect::<Result<_>>()?;
         rig.gpu.finish_all()?;

@@ -83,12 +83,15 @@ pub(crate) static WORKLOAD: Workload = Workload {
             Always,
             "the jobs together; each polls for its last step, then queues the next"
         ),
-        pattern!(
-            pool / interleaved,
-            all,
-            AtTheEnd,
-            "the jobs in the SDK's job pool, which keeps the round trip full"
-        ),
+        Pattern {
+            remote: Launches::for_pool,
+            ..pattern!(
+                pool / interleaved,
+                all,
+                AtTheEnd,
+                "the jobs in the SDK's job pool, which keeps the round trip full"
+            )
+        },
     ],
 };
 

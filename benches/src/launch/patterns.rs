@@ -40,14 +40,18 @@ fn varied(launch: u64, place_in_step: u64) -> Call {
 
 impl<G: Gpu> Launches<G> {
     pub fn boxed(gpu: G, size: &Size, jobs: u64, body: Body<G>) -> Result<Box<dyn Program>> {
-        let (rig, jobs) = Rig::new(gpu, super::floats(size), jobs)?;
-        Ok(Box::new(Self {
+        let rig = Rig::new(gpu, super::floats(size), jobs)?;
+        Ok(Self::on(rig, size, body))
+    }
+
+    fn on((rig, jobs): (Rig<G>, Vec<Job<G>>), size: &Size, body: Body<G>) -> Box<dyn Program> {
+        Box::new(Self {
             jobs,
             rig,
             kernels: size.kernels,
             varied: false,
             body,
-        }))
+        })
     }
 
     pub fn naive(&mut self, pace: &mut Pace) -> Result<()> {
@@ -131,6 +135,12 @@ impl<G: Gpu> Launches<G> {
 }
 
 impl Launches<Remote> {
+    /// The pool brings the streams.
+    pub fn for_pool(gpu: &Remote, size: &Size) -> Result<Box<dyn Program>> {
+        let rig = Rig::on_one_stream(gpu.clone(), super::floats(size), size.jobs)?;
+        Ok(Self::on(rig, size, Self::pool))
+    }
+
     pub fn pool(&mut self, pace: &mut Pace) -> Result<()> {
         let (rig, kernels, steps_left) = (&self.rig, self.kernels, pace.take_all());
         // One stream a job, as in the native twin.
