@@ -43,7 +43,9 @@ fn queueing_allocates_nothing() -> Result {
         graph.launch()?;
         stream.synchronize()
     };
-    (0..10).try_for_each(&mut step)?;
+    // A call site allocates when it is first used, and each inlined copy counts as another.
+    let step: &mut dyn FnMut(u32) -> Result = std::hint::black_box(&mut step);
+    (0..10).try_for_each(&mut *step)?;
     // The first time that a thread sleeps on a lock, parking_lot may allocate.
     Condvar::new().wait_for(&mut Mutex::new(()).lock(), Duration::from_millis(1));
 
