@@ -97,7 +97,7 @@ impl Engine {
                 self.take_message(message, now).map(|()| true)
             }
             (Ok(Some(Arrival::Ping(payload))), _) => {
-                if connection.urgent.len() < URGENT_BYTES {
+                if self.has_urgent_room() {
                     self.send_bare(coding::Control::Pong, &payload);
                 }
                 Ok(true)
