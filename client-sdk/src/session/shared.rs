@@ -1,6 +1,7 @@
 //! What the program's threads share with the session's own.
 //!
-//! Locks are taken in the order queue, channel, inbox, outbox. No thread sleeps while it holds one.
+//! Locks are taken in the order queue, channel, inbox, outbox. No thread sleeps while it holds one,
+//! except the session's own with the channel's, which other threads only ever try.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
