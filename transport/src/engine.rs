@@ -18,7 +18,7 @@ use crate::frame::{Frame, Outgoing, bare_frame};
 use crate::pool::Pool;
 use crate::reader::{Arrival, Incoming, ReadError};
 use crate::sender::Shared;
-use crate::{Event, Socket};
+use crate::{Event, Role, Socket};
 
 /// Long enough that a reply usually carries the acknowledgement instead.
 const ACKNOWLEDGE_AFTER: Duration = Duration::from_millis(20);
@@ -26,6 +26,8 @@ const ACKNOWLEDGE_AFTER: Duration = Duration::from_millis(20);
 const OPENING_PINGS: usize = 3;
 /// A peer that pings and never reads gets no more answers once this much is waiting for it.
 const URGENT_BYTES: usize = 4096;
+/// Shorter gaps gain nothing more, and at 500 µs a third of the gain is gone.
+const KEEP_WARM_EVERY: Duration = Duration::from_micros(200);
 
 pub(crate) struct Engine {
     shared: Arc<Shared>,
@@ -38,6 +40,7 @@ pub(crate) struct Engine {
     acknowledge_at: Option<Instant>,
     pub heartbeat: Duration,
     last_ping: Instant,
+    last_warmed: Instant,
     /// When a numbered message last moved, or a caller last woke the channel.
     pub last_active: Instant,
     /// What a [`Helper`](crate::Helper) left for the channel's own thread.
@@ -56,6 +59,7 @@ impl Engine {
             acknowledge_at: None,
             heartbeat: Duration::from_secs(5),
             last_ping: shared.origin,
+            last_warmed: shared.origin,
             last_active: shared.origin,
             left_over: None,
             shared,
@@ -77,6 +81,19 @@ impl Engine {
     /// Whether an answer may come so soon that sleeping would delay it noticeably.
     pub fn is_worth_spinning(&self, now: Instant) -> bool {
         now < self.last_active + self.shared.spin_limit()
+    }
+
+    /// For a client that spins for an answer. A socket that has been quiet for a millisecond or two
+    /// is about twice as slow over its next message. A pong that nobody asked for gets no reply, so
+    /// it leaves the client nothing to acknowledge when the answer comes.
+    pub fn keep_warm(&mut self, now: Instant) {
+        if self.shared.role == Role::Client
+            && now >= self.last_active.max(self.last_warmed) + KEEP_WARM_EVERY
+            && self.has_urgent_room()
+        {
+            self.last_warmed = now;
+            self.send_bare(coding::Control::Pong, &[]);
+        }
     }
 
     /// One write and one read. Returns whether either got anywhere.

@@ -87,7 +87,11 @@ impl Helper {
         {
             let now = Instant::now();
             engine.left_over = match engine.turn(now) {
-                Ok(_) => None,
+                Ok(true) => None,
+                Ok(false) => {
+                    engine.keep_warm(now);
+                    None
+                }
                 Err(Event::Message(message)) => receive(message).map(Event::Message),
                 Err(event) => Some(event),
             };

@@ -150,7 +150,8 @@ fn a_deferred_loop_never_waits_and_takes_almost_no_bytes() -> Result {
 #[test]
 fn a_changing_argument_takes_a_few_bytes_and_is_still_replayed() -> Result {
     for auto_graphs in [true, false] {
-        let rig = Rig::with(builder().auto_graphs(auto_graphs))?;
+        // A wait that spins sends bytes of its own, depending on how long it takes.
+        let rig = Rig::with(builder().auto_graphs(auto_graphs).spin(false))?;
         let (mut values, other) = (rig.zeros()?, rig.stream.clone_htod(&[3; LEN])?);
         let mut expected = 0;
         let cost = rig.cost(|| {
