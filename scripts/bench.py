@@ -190,10 +190,8 @@ def queue(bench: Bench) -> Iterator[Figure]:
     for kind in ("repeated", "varying"):
         name, cost = f"Queueing one {kind} launch", out[kind]
         yield Figure(name, cost["nanoseconds"], " ns", 200)
-        detail = f"{cost['allocations']} in {cost['calls']} launches"
-        yield Figure(
-            f"{name}: heap allocations", cost["allocations_a_call"], "", 0, detail
-        )
+        name = f"Heap allocations in {cost['calls']:,} {kind} launches"
+        yield Figure(name, cost["allocations"], "", 0)
 
 
 def strict(bench: Bench) -> Iterator[Figure]:

@@ -102,7 +102,6 @@ fn cost(gpu: &Remote, mut call: impl FnMut(u64) -> Result<()>) -> Result<Value> 
         "nanoseconds": bursts[BURSTS / 2].0.as_nanos() as f64 / BURST as f64,
         "calls": calls,
         "allocations": allocations,
-        "allocations_a_call": allocations as f64 / calls as f64,
     }))
 }
 
