@@ -17,7 +17,7 @@ use crate::connection::Connection;
 use crate::frame::{Frame, Outgoing, bare_frame};
 use crate::pool::Pool;
 use crate::reader::{Arrival, Incoming, ReadError};
-use crate::sender::Shared;
+use crate::sender::{SPARE_BUFFERS, Shared};
 use crate::{Event, Role, Socket};
 
 /// Long enough that a reply usually carries the acknowledgement instead.
@@ -32,6 +32,8 @@ const KEEP_WARM_EVERY: Duration = Duration::from_micros(200);
 pub(crate) struct Engine {
     shared: Arc<Shared>,
     pool: Arc<Pool>,
+    /// Changes places with the outbox, so that senders never wait for a copy.
+    mail: Vec<Frame>,
     scratch: Scratch,
     pub connection: Option<Connection>,
     pub kept: Unacknowledged<Frame>,
@@ -51,6 +53,7 @@ impl Engine {
     pub fn new(shared: Arc<Shared>) -> Self {
         Self {
             pool: Arc::default(),
+            mail: Vec::with_capacity(SPARE_BUFFERS),
             scratch: Scratch::default(),
             connection: None,
             kept: Unacknowledged::default(),
@@ -136,11 +139,11 @@ impl Engine {
         let has_mail =
             self.shared.has_mail.load(Relaxed) && self.shared.has_mail.swap(false, SeqCst);
         if has_mail {
-            self.shared
-                .outbox
-                .lock()
-                .drain(..)
-                .for_each(|frame| self.kept.push(frame));
+            std::mem::swap(&mut self.mail, &mut self.shared.outbox.lock());
+            for mut frame in self.mail.drain(..) {
+                self.shared.pool.shrink(&mut frame.buffer);
+                self.kept.push(frame);
+            }
         }
         has_mail
     }
@@ -319,5 +322,29 @@ impl Engine {
     pub fn lose(&mut self, error: io::Error) -> Event {
         self.connection = None;
         Event::Lost(error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Sender;
+
+    #[test]
+    fn short_messages_do_not_tie_up_a_large_buffer_each() {
+        let shared = Arc::new(Shared::new(Role::Client).unwrap());
+        let (mut engine, sender) = (Engine::new(shared.clone()), Sender(shared.clone()));
+        for number in 0..100u8 {
+            let mut message = sender.buffer();
+            message.records().push(number);
+            sender.send(message);
+        }
+        let is_large = |frame: &&Frame| frame.buffer.capacity() >= Pool::BUFFER_BYTES;
+        let waiting = shared.outbox.lock().iter().filter(is_large).count();
+        assert_eq!(waiting, SPARE_BUFFERS - 1);
+
+        assert!(engine.collect_mail());
+        assert_eq!(engine.kept.from(1).count(), 100);
+        assert_eq!(engine.kept.from(1).filter(is_large).count(), 0);
     }
 }

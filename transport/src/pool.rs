@@ -6,6 +6,8 @@ use parking_lot::Mutex;
 pub(crate) struct Pool {
     large: Mutex<Vec<Vec<u8>>>,
     small: Mutex<Vec<Vec<u8>>>,
+    /// How many large ones it starts with and always keeps.
+    reserve: usize,
 }
 
 impl Pool {
@@ -18,6 +20,20 @@ impl Pool {
     const MOST_LARGE: usize = 256;
     const MOST_SMALL: usize = 64;
 
+    /// For outgoing messages: the reserve's buffers are empty, and cost nothing until filled.
+    pub fn with_reserve(reserve: usize) -> Self {
+        let large = (0..reserve).map(|_| Vec::with_capacity(Self::BUFFER_BYTES));
+        Self {
+            large: Mutex::new(large.collect()),
+            small: Mutex::default(),
+            reserve,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.large.lock().is_empty()
+    }
+
     pub fn take(&self) -> Option<Vec<u8>> {
         self.large.lock().pop()
     }
@@ -28,6 +44,14 @@ impl Pool {
         buffer.clear();
         buffer.extend_from_slice(bytes);
         buffer
+    }
+
+    /// Moves a short message out of its chunk-sized buffer, which becomes a spare.
+    pub fn shrink(&self, buffer: &mut Vec<u8>) {
+        if buffer.len() < Self::WORTHWHILE_BYTES && buffer.capacity() >= Self::BUFFER_BYTES {
+            let snug = self.small_copy(buffer);
+            self.put(std::mem::replace(buffer, snug));
+        }
     }
 
     pub fn put(&self, buffer: Vec<u8>) {
@@ -44,7 +68,7 @@ impl Pool {
 
     /// Returns all but a few to the system.
     pub fn trim(&self) {
-        self.large.lock().truncate(2);
+        self.large.lock().truncate(self.reserve.max(2));
         self.small.lock().truncate(2);
     }
 }

@@ -17,6 +17,9 @@ use crate::pool::Pool;
 use crate::spin::{self, Spin};
 use crate::{Event, Padded, Role};
 
+/// Senders allocate nothing while the channel is fewer than about this many messages behind.
+pub(crate) const SPARE_BUFFERS: usize = 8;
+
 /// A channel's totals over all of its connections.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Stats {
@@ -59,8 +62,8 @@ impl Shared {
             origin: Instant::now(),
             poller: Poller::new()?,
             turn: Mutex::default(),
-            outbox: Mutex::default(),
-            pool: Pool::default(),
+            outbox: Mutex::new(Vec::with_capacity(SPARE_BUFFERS)),
+            pool: Pool::with_reserve(SPARE_BUFFERS),
             samples: Mutex::default(),
             on_acknowledgement: OnceLock::new(),
             has_mail: AtomicBool::default(),
@@ -132,9 +135,9 @@ impl Sender {
     /// Numbers the message and queues it. It is kept until the peer has it.
     pub fn send(&self, mut message: Outgoing) {
         let shared = &*self.0;
-        if message.len() < Pool::WORTHWHILE_BYTES {
-            let snug = Outgoing(shared.pool.small_copy(&message.0));
-            shared.pool.put(std::mem::replace(&mut message, snug).0);
+        // Shrinking may allocate, so it is left to the channel unless that has fallen behind.
+        if shared.pool.is_empty() {
+            shared.pool.shrink(&mut message.0);
         }
         // Masking a chunk takes a while, and the channel's thread must not wait that long for the
         // outbox. So senders take turns under a lock of their own.

@@ -70,7 +70,8 @@ impl Shared {
             outbox: Mutex::new(Outbox {
                 window: Window::new(greeting.window_bytes),
                 window_bytes: greeting.window_bytes,
-                backlog: VecDeque::new(),
+                // Every message passes through, so no launch should be the one to allocate it.
+                backlog: VecDeque::with_capacity(1),
             }),
             sender,
             helper,

@@ -37,30 +37,24 @@ fn queueing_allocates_nothing() -> Result {
     let (mut values, other) = (rig.zeros()?, rig.gpu.new_stream()?);
     let (mut hidden, vector) = (stream.alloc_zeros::<f32>(64)?, stream.alloc_zeros(8)?);
     let graph = capture(stream, || rig.stir(&mut values, 0))?;
-    let mut step = |key| {
+    let mut step = |key, requests| {
         rig.stir_on([stream, &other][key as usize % 2], &mut values, key, 1)?;
-        (0..8).try_for_each(|row| steering.add(&mut hidden, row..row + 1, &vector, row as f32))?;
+        (0..requests)
+            .try_for_each(|row| steering.add(&mut hidden, row..row + 1, &vector, row as f32))?;
         graph.launch()?;
         stream.synchronize()
     };
     // A call site allocates when it is first used, and each inlined copy counts as another.
-    let step: &mut dyn FnMut(u32) -> Result = std::hint::black_box(&mut step);
-    (0..10).try_for_each(&mut *step)?;
+    let step: &mut dyn FnMut(u32, usize) -> Result = std::hint::black_box(&mut step);
+    // So does a steering kernel, and the flush timer may cut a batch to any size.
+    (0..32).try_for_each(|key| step(key, 1 + key as usize % 8))?;
     // The first time that a thread sleeps on a lock, parking_lot may allocate.
     Condvar::new().wait_for(&mut Mutex::new(()).lock(), Duration::from_millis(1));
 
-    // Sending a buffer allocates, and falls to this thread when it finds one full or overdue.
-    let mut allocating_steps = 0;
-    let cost = rig.cost(|| {
-        (0..2000).try_for_each(|key| {
-            let before = ALLOCATIONS.get();
-            step(key).map(|()| allocating_steps += u64::from(ALLOCATIONS.get() > before))
-        })
-    })?;
-    assert!(
-        allocating_steps <= cost.buffers().min(1000),
-        "{allocating_steps} in {cost:?}"
-    );
+    // Nor does sending, which falls to this thread when it finds a buffer full or overdue.
+    let before = ALLOCATIONS.get();
+    (0..2000).try_for_each(|key| step(key, 8))?;
+    assert_eq!(ALLOCATIONS.get() - before, 0);
     Ok(())
 }
 
