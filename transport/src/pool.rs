@@ -38,18 +38,12 @@ impl Pool {
         self.large.lock().pop()
     }
 
-    /// Copies `bytes` into a buffer that is not chunk-sized.
-    pub fn small_copy(&self, bytes: &[u8]) -> Vec<u8> {
-        let mut buffer = self.small.lock().pop().unwrap_or_default();
-        buffer.clear();
-        buffer.extend_from_slice(bytes);
-        buffer
-    }
-
     /// Moves a short message out of its chunk-sized buffer, which becomes a spare.
     pub fn shrink(&self, buffer: &mut Vec<u8>) {
         if buffer.len() < Self::WORTHWHILE_BYTES && buffer.capacity() >= Self::BUFFER_BYTES {
-            let snug = self.small_copy(buffer);
+            let mut snug = self.small.lock().pop().unwrap_or_default();
+            snug.clear();
+            snug.extend_from_slice(buffer);
             self.put(std::mem::replace(buffer, snug));
         }
     }

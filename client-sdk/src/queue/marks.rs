@@ -20,6 +20,12 @@ impl Marks {
         mark.map_or(0, |mark| mark.op)
     }
 
+    /// Whether the point on that mark's stream is at least as late.
+    #[inline]
+    pub fn covers(&self, mark: Mark) -> bool {
+        self.get(mark.stream) >= mark.op
+    }
+
     /// Returns whether that moved anything forward.
     #[inline]
     pub fn advance(&mut self, new: Mark) -> bool {

@@ -87,7 +87,7 @@ impl Queue {
 
     /// Whether work on `stream` could still overtake `mark`.
     pub(super) fn lags(&mut self, stream: StreamId, mark: Mark) -> bool {
-        if self.stream(stream).seen.get(mark.stream) >= mark.op {
+        if self.stream(stream).seen.covers(mark) {
             return false;
         }
         let op = self.shared.inbox.lock().completed(mark.stream);
@@ -119,7 +119,7 @@ impl Queue {
             }
         }
         let (resources, seen) = (&self.resources, &self.streams[stream.0 as usize].seen);
-        let is_followed = |mark: &Mark| mark.stream == stream || seen.get(mark.stream) >= mark.op;
+        let is_followed = |mark: &Mark| mark.stream == stream || seen.covers(*mark);
         let is_in_order = |used: &Use| match (used.access, resources.get(used.resource.index())) {
             (Access::Keep, _) | (_, None) => true,
             (Access::Read, Some(resource)) => is_followed(&resource.write),

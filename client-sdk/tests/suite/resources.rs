@@ -51,7 +51,7 @@ fn queueing_allocates_nothing() -> Result {
     // The first time that a thread sleeps on a lock, parking_lot may allocate.
     Condvar::new().wait_for(&mut Mutex::new(()).lock(), Duration::from_millis(1));
 
-    // Nor does sending, which falls to this thread when it finds a buffer full or overdue.
+    // This includes sending, which falls to this thread when it finds a buffer full or overdue.
     let before = ALLOCATIONS.get();
     (0..2000).try_for_each(|key| step(key, 8))?;
     assert_eq!(ALLOCATIONS.get() - before, 0);
